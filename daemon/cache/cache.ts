@@ -1,0 +1,155 @@
+import { once } from "node:events";
+import { LRUCache } from "lru-cache";
+import { Packr } from "msgpackr";
+import { digestOf } from "../system/bytes.js";
+import { installation } from "../system/installation.js";
+import { log } from "../system/log.js";
+import { disk, type StoredEntry } from "./disk.js";
+
+export interface Obtained<T> {
+  readonly value: T;
+  /** True if this request did not do the work. */
+  readonly isReused: boolean;
+}
+
+interface Remembered {
+  readonly value: unknown;
+  /** When the entry on disk was last marked as used. */
+  markedAt: number;
+}
+
+const MEMORY_SIZE = 48 << 20;
+const WRITE_DELAY_MS = 250;
+const MARK_INTERVAL_MS = 60_000;
+
+const codec = new Packr({ useRecords: false, int64AsType: "number" });
+
+/** `parts` must hold all that shapes the value. Another build of offlink may shape it differently. */
+export function cacheKey(kind: string, ...parts: unknown[]): string {
+  return digestOf(JSON.stringify([installation.buildId, kind, parts]));
+}
+
+/** Results by content: recent ones in memory, and all in the cache folder. Values are never changed. */
+export class Cache {
+  readonly counters = { failedWrites: 0 };
+  /** The cap of the latest request. */
+  sizeLimit = Number.POSITIVE_INFINITY;
+
+  private readonly memory = new LRUCache<string, Remembered>({ maxSize: MEMORY_SIZE });
+  private readonly inFlight = new Map<string, Promise<Obtained<unknown>>>();
+  private wanted: { keys: string[]; payloads: Promise<(Uint8Array | undefined)[]> } | undefined;
+  private unwritten: StoredEntry[] = [];
+  private unmarked: string[] = [];
+  private writeTimer: NodeJS.Timeout | undefined;
+  private writing: Promise<void> = Promise.resolve();
+
+  /** With an empty `folder`, nothing outlives the process. */
+  constructor(readonly folder: string) {}
+
+  /** Looks in memory alone. */
+  peek<T>(key: string): T | undefined {
+    const remembered = this.memory.get(key);
+    if (remembered && Date.now() - remembered.markedAt > MARK_INTERVAL_MS) {
+      remembered.markedAt = Date.now();
+      this.unmarked.push(key);
+    }
+    return remembered?.value as T | undefined;
+  }
+
+  async get<T>(key: string): Promise<T | undefined> {
+    return this.peek<T>(key) ?? (await this.load<T>(key));
+  }
+
+  /** Looks on disk alone, for an entry that another process may have replaced. */
+  async load<T>(key: string): Promise<T | undefined> {
+    const payload = this.folder ? await this.read(key) : undefined;
+    if (!payload) return undefined;
+    const value: T = codec.unpack(payload);
+    this.memory.set(key, { value, markedAt: Date.now() }, { size: payload.length });
+    return value;
+  }
+
+  /** Returns at once, and writes a little later. */
+  put(key: string, value: object | string, isWorthStoring = true): void {
+    // A copy, since the packer's buffer is shared and would cross to the pool whole.
+    const payload = new Uint8Array(codec.pack(value));
+    this.memory.set(key, { value, markedAt: Date.now() }, { size: payload.length });
+    if (!this.folder || !isWorthStoring) return;
+    this.unwritten.push({ key, payload });
+    this.writeTimer ??= setTimeout(() => this.flush(), WRITE_DELAY_MS);
+  }
+
+  /** The stored value, or else what `compute` gives. Requests for one key at one time share the work. */
+  async obtain<T extends object | string>(
+    key: string,
+    signal: AbortSignal,
+    compute: () => Promise<T>,
+  ): Promise<Obtained<T>> {
+    const known = this.peek<T>(key);
+    if (known !== undefined) return { value: known, isReused: true };
+
+    for (let shared = this.inFlight.get(key); shared; shared = this.inFlight.get(key)) {
+      // If the other request fails or is cancelled, this one does the work and reports in its own terms.
+      const outcome = await untilAborted(
+        shared.catch(() => undefined),
+        signal,
+      );
+      if (outcome) return { value: outcome.value as T, isReused: true };
+    }
+    const work = this.loadOrCompute(key, compute).finally(() => this.inFlight.delete(key));
+    this.inFlight.set(key, work);
+    return work;
+  }
+
+  /** Resolves when all that was put so far is on disk. It never fails. */
+  flush(): Promise<void> {
+    clearTimeout(this.writeTimer);
+    this.writeTimer = undefined;
+    const [entries, usedKeys] = [this.unwritten.splice(0), this.unmarked.splice(0)];
+    if (!this.folder || entries.length + usedKeys.length === 0) return this.writing;
+    this.writing = this.writing.then(async () => {
+      const failures = await disk
+        .writeEntries(this.folder, entries, usedKeys, this.sizeLimit)
+        .catch(() => entries.length);
+      this.counters.failedWrites += failures;
+      if (failures > 0) log(`could not store ${failures} of ${entries.length} cache entries`);
+    });
+    return this.writing;
+  }
+
+  forgetMemory(): void {
+    this.memory.clear();
+  }
+
+  private async loadOrCompute<T extends object | string>(key: string, compute: () => Promise<T>): Promise<Obtained<T>> {
+    const stored = await this.load<T>(key);
+    if (stored !== undefined) return { value: stored, isReused: true };
+    const value = await compute();
+    this.put(key, value);
+    return { value, isReused: false };
+  }
+
+  /** Keys that are asked for together go to the pool together. */
+  private async read(key: string): Promise<Uint8Array | undefined> {
+    if (!this.wanted) {
+      const keys: string[] = [];
+      const payloads = new Promise((resolve) => process.nextTick(resolve)).then(() => {
+        this.wanted = undefined;
+        return disk.readEntries(this.folder, keys);
+      });
+      this.wanted = { keys, payloads };
+    }
+    const index = this.wanted.keys.push(key) - 1;
+    return (await this.wanted.payloads)[index];
+  }
+}
+
+const abortions = new WeakMap<AbortSignal, Promise<unknown>>();
+
+async function untilAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  signal.throwIfAborted();
+  if (!abortions.has(signal)) abortions.set(signal, once(signal, "abort"));
+  await Promise.race([work, abortions.get(signal)]);
+  signal.throwIfAborted();
+  return work;
+}

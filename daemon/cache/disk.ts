@@ -1,0 +1,129 @@
+/**
+ * The cache folder. Any number of processes and hosts may use it at once with no lock: entries
+ * appear by rename, are checked when read, and may vanish at any moment.
+ *
+ *   v1/ab/cdef…   an entry, named by its key; its modification time is its last use
+ *   usage         lines of byte counts whose sum estimates the folder's size
+ */
+
+import * as fs from "node:fs";
+import { dirname } from "node:path";
+import { replaceFile, statIfAny } from "../system/files.js";
+import { pooled } from "../system/pool.js";
+import { CACHE_VERSION, entryHeader, entryPayload } from "./entry.js";
+
+export interface StoredEntry {
+  readonly key: string;
+  readonly payload: Uint8Array;
+}
+
+interface CacheFile {
+  path: string;
+  size: number;
+  lastUse: number;
+}
+
+/** Trimming goes below the cap, so that the next store need not trim again. */
+const TRIMMED_SHARE = 0.85;
+const BLOCK_SIZE = 4096;
+/** Appends from several hosts can be lost, so the estimate is replaced by a count now and then. */
+const MAX_USAGE_LINES = 2000;
+const ABANDONED_AFTER_MS = 60 * 60_000;
+
+function pathOf(folder: string, key: string): string {
+  return `${folder}/v${CACHE_VERSION}/${key.slice(0, 2)}/${key.slice(2)}`;
+}
+
+function roomFor(size: number): number {
+  return Math.ceil(size / BLOCK_SIZE) * BLOCK_SIZE;
+}
+
+/** A cache that cannot be read or written costs time and nothing else. */
+function attempt<T>(action: () => T): T | undefined {
+  try {
+    return action();
+  } catch {
+    return undefined;
+  }
+}
+
+function touch(path: string): void {
+  attempt(() => fs.utimesSync(path, new Date(), new Date()));
+}
+
+export function readEntries(folder: string, keys: string[]): (Uint8Array | undefined)[] {
+  return keys.map((key) => {
+    const path = pathOf(folder, key);
+    const payload = statIfAny(path) && attempt(() => entryPayload(key, fs.readFileSync(path)));
+    if (payload) touch(path);
+    return payload;
+  });
+}
+
+/** Only files that we could have written, whatever else the user keeps in the folder. */
+function listFiles(folder: string): CacheFile[] {
+  const children = (parent: string, pattern: RegExp): string[] =>
+    (attempt(() => fs.readdirSync(parent)) ?? [])
+      .filter((name) => pattern.test(name))
+      .map((name) => `${parent}/${name}`);
+  return children(folder, /^v\d+$/)
+    .flatMap((version) => children(version, /^[0-9a-f]{2}$/))
+    .flatMap((shard) => children(shard, /^[0-9a-f]{62}(\.\w+\.tmp)?$/))
+    .flatMap((path) => {
+      const status = statIfAny(path);
+      return status ? { path, size: roomFor(status.size), lastUse: status.mtimeMs } : [];
+    });
+}
+
+/** If the folder holds more than `cap` bytes, removes the entries that were used longest ago. */
+export function trim(folder: string, cap: number): { entries: number; bytes: number } {
+  const files = listFiles(folder).sort((a, b) => a.lastUse - b.lastUse);
+  let bytes = files.reduce((sum, file) => sum + file.size, 0);
+  let entries = files.length;
+  const goal = bytes > cap ? cap * TRIMMED_SHARE : cap;
+  for (const { path, size, lastUse } of files) {
+    const isAbandoned = path.endsWith(".tmp") && Date.now() - lastUse > ABANDONED_AFTER_MS;
+    if (bytes <= goal && !isAbandoned) continue;
+    attempt(() => fs.unlinkSync(path));
+    bytes -= size;
+    entries--;
+  }
+  attempt(() => replaceFile(`${folder}/usage`, [Buffer.from(`=${bytes}\n`)]));
+  return { entries, bytes };
+}
+
+function recordGrowth(folder: string, bytes: number, cap: number): void {
+  attempt(() => fs.appendFileSync(`${folder}/usage`, `${bytes}\n`));
+  const ledger = attempt(() => fs.readFileSync(`${folder}/usage`, "latin1")) ?? "";
+  const lines = ledger.slice(1).split("\n");
+  const estimate = lines.reduce((sum, line) => sum + Number(line), 0);
+  // Only a count writes the "=", so a ledger without one has lost its beginning.
+  if (!ledger.startsWith("=") || lines.length > MAX_USAGE_LINES || !(estimate <= cap)) trim(folder, cap);
+}
+
+/** Stores `entries` and marks `usedKeys` as used. Returns how many entries could not be written. */
+export function writeEntries(folder: string, entries: StoredEntry[], usedKeys: string[], cap: number): number {
+  for (const key of usedKeys) touch(pathOf(folder, key));
+  let growth = 0;
+  let failures = 0;
+  for (const { key, payload } of entries) {
+    const pieces = [entryHeader(key, payload), payload] as const;
+    const room = roomFor(pieces[0].length + payload.length);
+    if (room > cap * TRIMMED_SHARE) continue;
+    try {
+      fs.mkdirSync(dirname(pathOf(folder, key)), { recursive: true, mode: 0o700 });
+      replaceFile(pathOf(folder, key), pieces);
+      growth += room;
+    } catch {
+      failures++;
+    }
+  }
+  if (growth > 0) recordGrowth(folder, growth, cap);
+  return failures;
+}
+
+export const disk = {
+  readEntries: pooled(import.meta.url, readEntries),
+  writeEntries: pooled(import.meta.url, writeEntries),
+  trim: pooled(import.meta.url, trim),
+};

@@ -1,0 +1,77 @@
+import { Command, CommanderError } from "commander";
+import { installation } from "../system/installation.js";
+import { printable } from "../system/text.js";
+import { type CommandContext, printLines } from "./context.js";
+import { explain } from "./explain.js";
+import { start, status, stop } from "./lifecycle.js";
+
+const USAGE_STATUS = 2;
+const JSON_OPTION = ["--json", "print JSON"] as const;
+
+function examples(...lines: string[]): string {
+  return `\nExamples:\n${lines.map((line) => `  ${line}`).join("\n")}`;
+}
+
+function buildProgram(context: CommandContext): Command {
+  const { caller } = context;
+  const program = new Command("offlink")
+    .description("Links OpenMP offload, HIP and CUDA programs, and recompiles only the kernels that changed.")
+    .option("-V, --version", "print the version")
+    .addHelpText(
+      "after",
+      examples('clang++ -B "$(offlink bindir)" -fopenmp --offload-arch=gfx90a *.o -o app', "offlink explain app"),
+    )
+    .exitOverride()
+    .configureOutput({
+      writeOut: (text) => caller.write(1, text),
+      writeErr: (text) => caller.write(2, printable(text)),
+      outputError: (text, write) => write(`offlink: ${text}`),
+    })
+    .on("option:version", () => {
+      printLines(context, [installation.version()]);
+      throw new CommanderError(0, "offlink.version", "");
+    });
+  const command = (usage: string, description: string, ...shown: string[]): Command =>
+    program
+      .command(usage)
+      .description(description)
+      .addHelpText("after", examples(...shown));
+
+  command(
+    "bindir",
+    "print the folder to give to clang's -B",
+    'clang++ -B "$(offlink bindir)" -fopenmp --offload-arch=sm_90 *.o -o app',
+  ).action(() => printLines(context, [installation.bindir]));
+  // Listed for the help alone: dispatch.ts runs it, since its arguments are not ours to parse.
+  command(
+    "link <arguments...>",
+    "link as clang-linker-wrapper does, with its arguments",
+    "offlink link --linker-path=/usr/bin/ld -shared a.o b.o -o libab.so",
+  );
+  command(
+    "explain [output]",
+    "tell what the last link reused, what it redid and why",
+    "offlink explain",
+    "offlink explain build/app --json",
+  )
+    .option(...JSON_OPTION)
+    .action((output, options) => explain(context, output, options));
+  command("start", "start the daemon, as any link does", "offlink start")
+    .option(...JSON_OPTION)
+    .action((options) => start(context, options));
+  command("stop", "stop the daemon, once its links have finished", "offlink stop").action(() => stop(context));
+  command("status", "tell whether the daemon runs; exit 1 if it does not", "offlink status --json")
+    .option(...JSON_OPTION)
+    .action((options) => status(context, options));
+  return program;
+}
+
+export async function runProgram(args: readonly string[], context: CommandContext): Promise<number> {
+  try {
+    await buildProgram(context).parseAsync(args, { from: "user" });
+    return context.status;
+  } catch (error) {
+    if (!(error instanceof CommanderError)) throw error;
+    return error.exitCode === 0 ? 0 : USAGE_STATUS;
+  }
+}

@@ -1,0 +1,234 @@
+/** Asks clang how it would link one target, so that offlink can run the linker itself and judge its options. */
+
+import { dirname } from "node:path";
+import { type LinkerLine, parseLinkerLine, valuesOf } from "../inputs/linker-line.js";
+import { splitWords } from "../inputs/response-files.js";
+import { required, unique } from "../system/collections.js";
+import { Handoff } from "../system/errors.js";
+import { inFolder, searchPathOf } from "../system/files.js";
+import { succeeded } from "../system/processes.js";
+import { splitOnce } from "../system/text.js";
+import { type Family, familyOf, parseTargetId, type Target } from "../targets/target.js";
+import { probe } from "../toolchain/probe.js";
+import { findTool } from "../toolchain/toolchain.js";
+import { DeviceLinkFailure } from "./workbench.js";
+import type { DeviceGroup, Workshop } from "./workshop.js";
+
+/** Stand for the files of one run, in a command that is the same for every run. */
+export const INPUTS = "<inputs>";
+export const OUTPUT = "<output>";
+
+/** The wrapper's options that bear on device links. */
+export interface DeviceOptions {
+  /** Each is `[TRIPLE=]ARGUMENT`. */
+  readonly linkerArgs: readonly string[];
+  readonly compilerArgs: readonly string[];
+  readonly llvmOptions: readonly string[];
+  readonly cudaPath: string | undefined;
+  readonly embedsBitcode: boolean;
+  /** These three come from LLVM 19's driver only. */
+  readonly optLevel: string;
+  readonly hasDebugInfo: boolean;
+  readonly ptxasArgs: readonly string[];
+}
+
+export interface DeviceCommand {
+  readonly family: Family;
+  readonly argv: readonly string[];
+  readonly line: LinkerLine;
+  /** For NVIDIA: how PTX becomes a cubin, and the nvlink that the linker will run. */
+  readonly cuda: { readonly ptxas: readonly string[]; readonly nvlink: string } | undefined;
+  /** What clang said of the flags. */
+  readonly warnings: string;
+}
+
+/** Clang wants its input to exist. */
+const PROBE_INPUT = "/dev/null";
+const PROBE_OUTPUT = "offlink-image";
+const DRIVER_VARIABLES = [
+  "LIBRARY_PATH",
+  "COMPILER_PATH",
+  "CCC_OVERRIDE_OPTIONS",
+  "CUDA_PATH",
+  "ROCM_PATH",
+  "HIP_PATH",
+  "HIP_DEVICE_LIB_PATH",
+];
+const TRIPLE =
+  /^(amdgcn|amdgpu|nvptx|x86|i[3-6]86|aarch64|arm|ppc|powerpc|s390|systemz|riscv|loongarch|spir)[\w.]*(-[\w.]*)*$/;
+const NAMES_SIDE_OUTPUTS = /^-(fsave-optimization-record|foptimization-record|ftime-trace|gsplit-dwarf|save-stats)/;
+
+function argumentsFor({ triple }: Target, args: readonly string[]): string[] {
+  return args.flatMap((arg) => {
+    const [left, right] = splitOnce(arg, "=");
+    if (!right || !TRIPLE.test(left)) return arg;
+    return left === triple ? right : [];
+  });
+}
+
+function forLinker(args: readonly string[]): string[] {
+  return args.flatMap((arg) => ["-Xlinker", arg]);
+}
+
+/** LLVM 19's wrapper does LTO itself. These flags have the linker do the same. */
+function olderLtoArguments({ target, inputs }: DeviceGroup, options: DeviceOptions, family: Family): string[] {
+  const features =
+    family === "amdgpu"
+      ? [...parseTargetId(target.arch).features].map(([name, sign]) => sign + name)
+      : unique(inputs.flatMap((input) => input.features.split(",")).filter(Boolean)).sort();
+  const featureArgs = features.flatMap((feature) =>
+    family === "nvptx" ? ["--feature", feature] : `--plugin-opt=-mattr=${feature}`,
+  );
+  return [
+    `-${options.optLevel}`,
+    ...(options.hasDebugInfo ? ["-g"] : []),
+    ...forLinker(featureArgs),
+    ...(family === "nvptx"
+      ? [
+          ...forLinker([`--plugin-opt=${options.optLevel}`]),
+          ...options.ptxasArgs.flatMap((arg) => ["-Xcuda-ptxas", arg]),
+        ]
+      : []),
+  ];
+}
+
+/** Code for the host's own triple is linked by the host's linker, and may call into any of its libraries. */
+function hostTripleArguments({ line, libraries }: HostLink): string[] {
+  return [
+    "-Wl,-Bsymbolic",
+    "-shared",
+    ...(line.linker ? [`--ld-path=${line.linker}`] : []),
+    ...(line.flavour === "lld" ? ["-fuse-ld=lld"] : []),
+    ...valuesOf(line, "sysroot").map((sysroot) => `--sysroot=${sysroot}`),
+    ...libraries(),
+  ];
+}
+
+export interface HostLink {
+  readonly line: LinkerLine;
+  readonly output: string;
+  /** As arguments for clang. */
+  readonly libraries: () => readonly string[];
+}
+
+function clangArguments(group: DeviceGroup, options: DeviceOptions, host: HostLink, { toolchain }: Workshop): string[] {
+  const { target, inputs } = group;
+  const family = required(familyOf(target.triple));
+  // offlink keeps the stages' files itself.
+  const compilerArgs = argumentsFor(target, options.compilerArgs).filter((arg) => !/^--?save-temps/.test(arg));
+  const linkerArgs = argumentsFor(target, options.linkerArgs);
+  const usesLto = family === "amdgpu" || (family === "host" && inputs.some(({ format }) => format === "bitcode"));
+  const emitBitcode = family === "host" && host.line.flavour !== "lld" ? "--plugin-opt=emit-llvm" : "--lto-emit-llvm";
+  return [
+    ...["--no-default-config", "-o", PROBE_OUTPUT, `--target=${target.triple}`],
+    ...(compilerArgs.some((arg) => NAMES_SIDE_OUTPUTS.test(arg))
+      ? ["-dumpdir", `${host.output}.${splitOnce(target.triple, "-")[0]}.${target.arch}.img.`]
+      : []),
+    ...(target.arch ? [`${family === "amdgpu" ? "-mcpu" : "-march"}=${target.arch}`] : []),
+    ...(usesLto ? ["-flto"] : []),
+    ...forLinker(options.llvmOptions.map((option) => `--plugin-opt=${option}`)),
+    ...(family === "nvptx" ? [] : ["-Wl,--no-undefined"]),
+    ...(toolchain.hasLtoInWrapper && family === "nvptx"
+      ? ["-x", "assembler", PROBE_INPUT, "-x", "none"]
+      : [PROBE_INPUT]),
+    ...(family === "host" ? hostTripleArguments(host) : []),
+    ...(family === "nvptx" && options.cudaPath ? [`--cuda-path=${options.cudaPath}`] : []),
+    ...forLinker(options.embedsBitcode ? [emitBitcode] : []),
+    ...(toolchain.hasLtoInWrapper
+      ? [...olderLtoArguments(group, options, family), ...linkerArgs]
+      : forLinker(linkerArgs)),
+    ...compilerArgs,
+  ];
+}
+
+/** Where clang looks for the GCC and CUDA that it detects, and for its own tools. */
+function witnessesOf(jobs: readonly string[][], triple: string, { toolchain, env, cwd }: Workshop): string[] {
+  const prefix = dirname(dirname(toolchain.clang));
+  const words = jobs.flat();
+  const gcc = words.filter((word) => /crtbeginS?\.o$/.test(word)).map((word) => dirname(dirname(word)));
+  const cuda = words
+    .filter((word) => word.startsWith("--cuda-path="))
+    .map((word) => `${word.slice(12)}/include/cuda.h`);
+  const own = ["bin", "lib", `lib/${triple}`].map((folder) => `${prefix}/${folder}`);
+  return [...own, "/usr/local", ...searchPathOf(env.PATH, cwd), ...gcc, ...cuda].map((path) => inFolder(cwd, path));
+}
+
+async function askClang(
+  args: readonly string[],
+  triple: string,
+  shop: Workshop,
+): Promise<{ jobs: string[][]; warnings: string }> {
+  // The answer is stored, and the value of a variable must not be.
+  const folders = shop.env.LIBRARY_PATH?.split(":").map((folder) => `-L${folder}`) ?? [];
+  const hidden = folders.map((_, index) => `<library path ${index}>`);
+  const swap = (jobs: string[][], from: string[], to: string[]): string[][] =>
+    jobs.map((job) => job.map((word) => to[from.indexOf(word)] ?? word));
+
+  const answer = await probe(
+    shop,
+    { argv: [shop.toolchain.clang, "-###", ...args], variables: DRIVER_VARIABLES },
+    (result) => {
+      const lines = result.stderr.split("\n");
+      const warnings = lines.flatMap((line) => (/^\S+: (warning|error|note): /.test(line) ? `${line}\n` : [])).join("");
+      if (!succeeded(result) || warnings.includes(": error: "))
+        throw new DeviceLinkFailure("clang refused the flags", warnings);
+      const jobs = lines.filter((line) => line.startsWith(' "')).map(splitWords);
+      return { value: { jobs: swap(jobs, folders, hidden), warnings }, witnesses: witnessesOf(jobs, triple, shop) };
+    },
+  );
+  return { jobs: swap(answer.jobs, hidden, folders), warnings: answer.warnings };
+}
+
+function withPlaceholders(job: readonly string[], input: string, output: string): string[] {
+  return job.with(job.indexOf(input), INPUTS).with(job.indexOf(output), OUTPUT);
+}
+
+/** As clang-nvlink-wrapper runs it after LTO. */
+function ptxasArguments(line: LinkerLine): string[] {
+  const level = valuesOf(line, "plugin-opt").findLast((value) => /^O\d$/.test(value)) ?? "O3";
+  const has = (name: string): boolean => line.options.some((option) => option.name === name);
+  const quality = has("g") || has("debug") ? ["-O0", "-g"] : [`-${level}`];
+  return [
+    "-m64",
+    "-c",
+    INPUTS,
+    ...(has("v") ? ["-v"] : []),
+    ...quality,
+    "-arch",
+    ...valuesOf(line, "arch").slice(-1),
+    "-o",
+    OUTPUT,
+  ];
+}
+
+export async function deviceCommand(
+  group: DeviceGroup,
+  options: DeviceOptions,
+  host: HostLink,
+  shop: Workshop,
+): Promise<DeviceCommand> {
+  const family = required(familyOf(group.target.triple));
+  const { jobs, warnings } = await askClang(clangArguments(group, options, host, shop), group.target.triple, shop);
+  const assembler = shop.toolchain.hasLtoInWrapper && family === "nvptx" ? jobs.shift() : undefined;
+  const [link] = jobs;
+  if (!link || jobs.length > 1)
+    throw new Handoff(`clang wants ${jobs.length} steps for the ${group.target.triple} link`);
+
+  const assembled = assembler?.[assembler.indexOf("--output-file") + 1];
+  const argv = withPlaceholders(link, assembled ?? PROBE_INPUT, PROBE_OUTPUT);
+  const line = parseLinkerLine(required(argv[0]), argv.slice(1), shop.cwd);
+  if (family !== "nvptx") return { family, argv, line, cuda: undefined, warnings };
+
+  const cudaFolder = valuesOf(line, "cuda-path")
+    .map((path) => `${path}/bin`)
+    .at(-1);
+  const ptxasFolder = cudaFolder ?? valuesOf(line, "ptxas-path").at(-1);
+  const ptxas = assembler
+    ? withPlaceholders(assembler, PROBE_INPUT, required(assembled))
+    : [findTool("ptxas", ptxasFolder, shop), ...ptxasArguments(line)];
+  return { family, argv, line, cuda: { ptxas, nvlink: findTool("nvlink", cudaFolder, shop) }, warnings };
+}
+
+export function withFiles(argv: readonly string[], inputs: readonly string[], output: string): string[] {
+  return argv.flatMap((arg) => (arg === INPUTS ? inputs : arg === OUTPUT ? output : arg));
+}

@@ -1,0 +1,32 @@
+import { hash } from "node:crypto";
+import { littleEndian64 } from "../system/bytes.js";
+import { pooled } from "../system/pool.js";
+import { COMPRESSED_BUNDLE_MAGIC } from "./identify.js";
+
+export const DEFAULT_COMPRESSION_LEVEL = 3;
+const ZSTD_METHOD = 1;
+
+let zstd: Promise<typeof import("@bokuweb/zstd-wasm")> | undefined;
+
+function loadZstd(): NonNullable<typeof zstd> {
+  zstd ??= import("@bokuweb/zstd-wasm").then((library) => library.init().then(() => library));
+  return zstd;
+}
+
+/** Version 2 has sizes of 32 bits, and version 3 of 64. */
+export async function compressBundle(
+  pieces: readonly Uint8Array[],
+  version: 2 | 3,
+  level: number,
+): Promise<Uint8Array> {
+  const bundle = Buffer.concat(pieces);
+  const frame = (await loadZstd()).compress(bundle, level);
+  const sizeWidth = version === 2 ? 4 : 8;
+  const sizes = [16 + 2 * sizeWidth + frame.length, bundle.length].map((size) =>
+    littleEndian64(size).subarray(0, sizeWidth),
+  );
+  const start = Buffer.from([...Buffer.from(COMPRESSED_BUNDLE_MAGIC), version, 0, ZSTD_METHOD, 0]);
+  return Buffer.concat([start, ...sizes, hash("md5", bundle, "buffer").subarray(0, 8), frame]);
+}
+
+export const compressBundleInPool = pooled(import.meta.url, compressBundle);

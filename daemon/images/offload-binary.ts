@@ -1,0 +1,67 @@
+import { alignUp, Chunks, littleEndian64 } from "../system/bytes.js";
+import { required, unique } from "../system/collections.js";
+import { compareText } from "../system/text.js";
+import { OFFLOAD_BINARY_MAGIC } from "./identify.js";
+
+export type OffloadKind = "openmp" | "cuda" | "hip" | "sycl";
+
+export const OFFLOAD_SECTION = ".llvm.offloading";
+export const ImageKind = { object: 1, bitcode: 2 } as const;
+/** On an entry of version 2 that holds strings and no image. */
+export const ENTRY_IS_METADATA = 1;
+
+/** HIP was 3 up to LLVM 20, and the format's version did not change with it. */
+const KIND_BY_CODE: Readonly<Record<number, OffloadKind>> = { 1: "openmp", 2: "cuda", 3: "hip", 4: "hip", 8: "sycl" };
+
+export function offloadKindOf(code: number): OffloadKind | null {
+  return KIND_BY_CODE[code] ?? null;
+}
+
+export interface OffloadBinaryContents {
+  readonly version: 1 | 2;
+  readonly imageKind: number;
+  readonly offloadKindCode: number;
+  readonly strings: readonly (readonly [key: string, value: string])[];
+  readonly image: Uint8Array;
+}
+
+const HEADER_SIZE = 32;
+const ENTRY_SIZE = 40;
+
+/** As LLVM's string table builder does it: by reversed text, descending, with tails shared. */
+function buildStringTable(strings: readonly string[]): { table: Buffer; offsets: Map<string, number> } {
+  const reversed = (text: string): string => [...text].reverse().join("");
+  const offsets = new Map([["", 0]]);
+  let table = "\0";
+  for (const text of unique(strings).sort((a, b) => compareText(reversed(b), reversed(a)))) {
+    if (text === "") continue;
+    if (!table.endsWith(`${text}\0`)) table += `${text}\0`;
+    offsets.set(text, Buffer.byteLength(table) - Buffer.byteLength(text) - 1);
+  }
+  return { table: Buffer.from(table), offsets };
+}
+
+export function writeOffloadBinary(contents: OffloadBinaryContents): { pieces: Uint8Array[]; imageOffset: number } {
+  const { version, strings, image } = contents;
+  const { table, offsets } = buildStringTable(strings.flat());
+  const pairsOffset = HEADER_SIZE + ENTRY_SIZE;
+  const tableOffset = pairsOffset + strings.length * (version === 1 ? 16 : 24);
+  const imageOffset = alignUp(tableOffset + table.length, 8);
+
+  const header = littleEndian64(0, alignUp(imageOffset + image.length, 8), HEADER_SIZE, version === 1 ? ENTRY_SIZE : 1);
+  header.write(OFFLOAD_BINARY_MAGIC, "latin1");
+  header.writeUInt32LE(version, 4);
+  const entry = littleEndian64(0, pairsOffset, strings.length, imageOffset, image.length);
+  entry.writeUInt16LE(contents.imageKind, 0);
+  entry.writeUInt16LE(contents.offloadKindCode, 2);
+  const pairs = strings.map((pair) => {
+    const positions = pair.map((text) => tableOffset + required(offsets.get(text)));
+    return littleEndian64(...positions, ...(version === 1 ? [] : [Buffer.byteLength(pair[1])]));
+  });
+
+  const file = new Chunks();
+  file.append([header, entry, ...pairs, table]);
+  file.append([image], 8);
+  file.append([], 8);
+  return { pieces: file.pieces, imageOffset };
+}

@@ -1,0 +1,154 @@
+/** Turns the names on a linker's command line into the files that it will read. */
+
+import { dirname, isAbsolute } from "node:path";
+import { UserError } from "../system/errors.js";
+import { inFolder, isFile } from "../system/files.js";
+import type { Fingerprint } from "../system/fingerprint.js";
+import { type ProbeContext, probe } from "../toolchain/probe.js";
+import { hasOption, type InputState, type LinkerLine, type NamedInput, valuesOf } from "./linker-line.js";
+import { type LinkerScript, parseLinkerScript, symbolsIn } from "./linker-script.js";
+import { refuseProcessLocal } from "./response-files.js";
+import { type ScannedFile, scannedFiles } from "./scan.js";
+
+export interface InputFile extends InputState {
+  /** As the user would know it. */
+  readonly name: string;
+  readonly path: string;
+  readonly contents: ScannedFile;
+  readonly fingerprints: readonly Fingerprint[];
+}
+
+export interface ResolvedInputs {
+  /** In the linker's order, with each script followed by the files that it names. */
+  readonly files: InputFile[];
+  /** As `-lNAME`. */
+  readonly missingLibraries: string[];
+  /** Symbols that options and scripts refer to. */
+  readonly requiredSymbols: string[];
+}
+
+const MAX_SCRIPT_DEPTH = 16;
+const MAX_INPUT_COUNT = 1_000_000;
+
+/** GNU ld has folders of its own, which it lists in its default script. */
+function builtInFolders(line: LinkerLine, context: ProbeContext): Promise<string[]> {
+  const linker = inFolder(context.cwd, line.linker);
+  const emulation = valuesOf(line, "m").flatMap((name) => ["-m", name]);
+  return probe(context, { argv: [linker, ...emulation, "--verbose"] }, ({ stdout }) => ({
+    value: parseLinkerScript(stdout).searchFolders,
+  }));
+}
+
+class Resolver {
+  readonly result: ResolvedInputs;
+  private readonly sysroot: string;
+  private readonly folders: string[];
+  private readonly libraries = new Map<string, string>();
+  private hasBuiltInFolders: boolean;
+
+  constructor(
+    private readonly line: LinkerLine,
+    private readonly context: ProbeContext,
+  ) {
+    const wrapped = valuesOf(line, "wrap").flatMap((name) => [name, `__wrap_${name}`]);
+    const named = valuesOf(line, "undefined", "require-defined", "entry", "init", "fini", "export-dynamic-symbol");
+    const requiredSymbols = [...named, ...wrapped, ...valuesOf(line, "defsym").flatMap(symbolsIn)];
+    this.result = { files: [], missingLibraries: [], requiredSymbols };
+    this.sysroot = valuesOf(line, "sysroot").at(-1) ?? "";
+    this.folders = valuesOf(line, "library-path").map((folder) => this.underSysroot(folder));
+    this.hasBuiltInFolders = line.flavour === "gnu" && !hasOption(line, "nostdlib");
+  }
+
+  async add(inputs: readonly NamedInput[], script?: string, depth = 0): Promise<void> {
+    const names = inputs.map((input) => this.find(input, script));
+    // Scanned together for speed. Those that only a script's SEARCH_DIR reveals follow one by one.
+    const found = names.flatMap((name) => (name === undefined ? [] : inFolder(this.context.cwd, name)));
+    const scans = (await scannedFiles.getAll(found)).values();
+
+    for (const [index, input] of inputs.entries()) {
+      const name = names[index] ?? (await this.findAfterAll(input, script));
+      if (name === undefined) continue;
+      const path = inFolder(this.context.cwd, name);
+      const [scan] = names[index] === undefined ? await scannedFiles.getAll([path]) : [scans.next().value];
+      if (!scan) continue;
+      const { isStatic, isWholeArchive, isLazy, group } = input;
+      this.result.files.push({
+        name,
+        path,
+        contents: scan.value,
+        fingerprints: scan.fingerprints,
+        isStatic,
+        isWholeArchive,
+        isLazy,
+        group,
+      });
+      if (scan.value.kind === "script") await this.addScript(scan.value.script, name, input, depth + 1);
+    }
+  }
+
+  private async addScript(script: LinkerScript, name: string, state: InputState, depth: number): Promise<void> {
+    if (depth > MAX_SCRIPT_DEPTH)
+      throw new UserError(`${name}: linker scripts are nested more than ${MAX_SCRIPT_DEPTH} deep`);
+    if (this.result.files.length > MAX_INPUT_COUNT)
+      throw new UserError(`${name}: the link has more than ${MAX_INPUT_COUNT} inputs`);
+    this.folders.push(...script.searchFolders.map((folder) => this.underSysroot(folder)));
+    for (const word of script.words) this.result.requiredSymbols.push(word);
+    const position = this.result.files.length;
+    const inputs = script.inputs.map((input): NamedInput => {
+      const group = state.group || (input.group ? `${position}.${input.group}` : "");
+      const isLibrary = input.name.startsWith("-l");
+      return { ...state, group, kind: isLibrary ? "library" : "file", name: input.name.slice(isLibrary ? 2 : 0) };
+    });
+    await this.add(inputs, name, depth);
+  }
+
+  private async findAfterAll(input: NamedInput, script: string | undefined): Promise<string | undefined> {
+    // The linker reports a missing file itself, and this may be the value of an option that we do not know.
+    if (input.kind === "file" && script === undefined) return undefined;
+    if (this.hasBuiltInFolders && this.find(input, script) === undefined) {
+      this.hasBuiltInFolders = false;
+      this.folders.push(...(await builtInFolders(this.line, this.context)).map((folder) => this.underSysroot(folder)));
+    }
+    const name = this.find(input, script);
+    if (name === undefined && input.kind === "library") this.result.missingLibraries.push(`-l${input.name}`);
+    return name;
+  }
+
+  private find({ kind, name, isStatic }: NamedInput, script: string | undefined): string | undefined {
+    if (kind === "library") return this.findLibrary(name, isStatic);
+    refuseProcessLocal(name);
+    const path = this.underSysroot(name);
+    if (kind === "file" && script === undefined) return this.firstFile([path]);
+    if (!isAbsolute(path)) {
+      const besideScript = script === undefined ? [] : [`${dirname(script)}/${path}`];
+      return this.firstFile([...besideScript, path, ...this.folders.map((folder) => `${folder}/${path}`)]);
+    }
+    // The absolute paths in a sysroot's own scripts are relative to it.
+    const isInSysroot = this.sysroot !== "" && path === name && script?.startsWith(this.sysroot);
+    return this.firstFile(isInSysroot ? [this.sysroot + path, path] : [path]);
+  }
+
+  private findLibrary(name: string, isStatic: boolean): string | undefined {
+    const files = name.startsWith(":") ? [name.slice(1)] : [...(isStatic ? [] : [`lib${name}.so`]), `lib${name}.a`];
+    const key = files.join("/");
+    const path =
+      this.libraries.get(key) ??
+      this.firstFile(this.folders.flatMap((folder) => files.map((file) => `${folder}/${file}`)));
+    if (path !== undefined) this.libraries.set(key, path);
+    return path;
+  }
+
+  private firstFile(candidates: readonly string[]): string | undefined {
+    return candidates.find((candidate) => isFile(inFolder(this.context.cwd, candidate)));
+  }
+
+  private underSysroot(path: string): string {
+    return path.replace(/^(=|\$SYSROOT)/, () => this.sysroot);
+  }
+}
+
+export async function resolveInputs(line: LinkerLine, context: ProbeContext): Promise<ResolvedInputs> {
+  const resolver = new Resolver(line, context);
+  await resolver.add(line.inputs);
+  return resolver.result;
+}

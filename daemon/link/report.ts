@@ -1,0 +1,67 @@
+/** What `offlink explain` tells of a link. The last one for each output is kept in the cache. */
+
+import { resolve } from "node:path";
+import { type Cache, cacheKey } from "../cache/cache.js";
+import { unique } from "../system/collections.js";
+import type { Span } from "../system/timeline.js";
+import { keyOf, type Target } from "../targets/target.js";
+import type { DeviceImageResult } from "./device-image.js";
+
+export interface TargetReport extends Target {
+  readonly isReused: boolean;
+  /** Those whose device code differs from the last link's, or that are new. Null on a first link. */
+  readonly changedInputs: readonly string[] | null;
+}
+
+export interface LinkReport {
+  readonly output: string;
+  /** ISO 8601. */
+  readonly finishedAt: string;
+  readonly outcome: "linked" | "failed" | "no-device-code" | "stock-wrapper";
+  /** Why it failed, or went to the stock wrapper. */
+  readonly reason: string | null;
+  readonly totalMs: number;
+  readonly steps: readonly Span[];
+  readonly targets: readonly TargetReport[];
+}
+
+interface StoredReport {
+  readonly report: LinkReport;
+  /** For each target, the start of each input's digest. */
+  readonly digests: Readonly<Record<string, readonly string[]>>;
+}
+
+const LATEST = cacheKey("latest link");
+const DIGEST_LENGTH = 12;
+
+function keyOfOutput(output: string): string {
+  return cacheKey("link report", output);
+}
+
+export async function storeReport(
+  cache: Cache,
+  summary: Omit<LinkReport, "targets" | "finishedAt">,
+  images: readonly DeviceImageResult[],
+): Promise<void> {
+  const previous = await cache.load<StoredReport>(keyOfOutput(summary.output));
+  const digests = { ...previous?.digests };
+  const targets = images.map(({ target, group: { inputs }, isReused }): TargetReport => {
+    const before = digests[keyOf(target)] && new Set(digests[keyOf(target)]);
+    digests[keyOf(target)] = inputs.map(({ digest }) => digest.slice(0, DIGEST_LENGTH));
+    const changed = before && inputs.filter(({ digest }) => !before.has(digest.slice(0, DIGEST_LENGTH)));
+    return { ...target, isReused, changedInputs: changed ? unique(changed.map(({ label }) => label)) : null };
+  });
+  const report = { ...summary, finishedAt: new Date().toISOString(), targets };
+  cache.put(keyOfOutput(summary.output), { report, digests } satisfies StoredReport);
+  cache.put(LATEST, summary.output);
+}
+
+/** Of the last link of `output`, or with none given, of the last link of all. */
+export async function loadReport(
+  cache: Cache,
+  cwd: string,
+  output: string | undefined,
+): Promise<LinkReport | undefined> {
+  const path = output === undefined ? await cache.load<string>(LATEST) : resolve(cwd, output);
+  return path === undefined ? undefined : (await cache.load<StoredReport>(keyOfOutput(path)))?.report;
+}

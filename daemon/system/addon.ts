@@ -1,0 +1,86 @@
+import { createRequire } from "node:module";
+import { installation } from "./installation.js";
+
+/** Bytes of an open file or of memory. Every offset that the addon returns counts from the origin's start. */
+export interface Range {
+  readonly origin: number | Uint8Array;
+  readonly offset: number;
+  readonly size: number;
+}
+
+export interface ElfSection {
+  index: number;
+  name: string;
+  type: number;
+  flags: number;
+  offset: number;
+  /** Bytes in the file, so 0 for `.bss`. */
+  size: number;
+  link: number;
+  info: number;
+  entrySize: number;
+}
+
+export interface Elf {
+  is64Bit: boolean;
+  isLittleEndian: boolean;
+  osAbi: number;
+  abiVersion: number;
+  type: number;
+  machine: number;
+  flags: number;
+  sections: ElfSection[];
+}
+
+export interface OffloadEntry {
+  version: number;
+  imageKind: number;
+  offloadKind: number;
+  flags: number;
+  strings: [key: string, value: string][];
+  offset: number;
+  size: number;
+}
+
+export interface Bitcode {
+  /** Less than the range where another bitcode file follows. */
+  size: number;
+  producer: string;
+  triple: string;
+  sectionNames: string[];
+  embedded: Uint8Array[];
+}
+
+export interface PackedSymbols {
+  /** Each ends in a NUL. */
+  names: Uint8Array;
+  flags: Uint8Array;
+}
+
+export interface SpawnOptions {
+  argv: readonly string[];
+  environment: readonly string[];
+  cwd: string;
+  descriptors: readonly [stdin: number, stdout: number, stderr: number];
+  isIdle: boolean;
+}
+
+/** Errors carry the code EFORMAT for bad input and ESYSTEM for a failed system call. */
+interface Addon {
+  /** Lists only the sections that have one of the name prefixes or one of the types. */
+  readElf(range: Range, wanted: { prefixes: readonly string[]; types: readonly number[] }): Elf;
+  readElfSymbols(range: Range): PackedSymbols;
+  readArchive(range: Range): { isThin: boolean; members: { name: string; offset: number; size: number }[] };
+  readOffloadBinaries(range: Range): OffloadEntry[];
+  readBitcode(range: Range, embeddedSection: string): Bitcode;
+  readBitcodeSymbols(range: Range): PackedSymbols | undefined;
+  spawn(options: SpawnOptions): number;
+  /** The wait status, once the child has ended. */
+  reap(pid: number): number | undefined;
+  socketPair(): [number, number];
+  memoryFile(): number;
+  peerIsSameUser(socket: number): boolean;
+  trimHeap(): void;
+}
+
+export const addon: Addon = createRequire(import.meta.url)(installation.addon);

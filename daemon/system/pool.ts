@@ -1,0 +1,47 @@
+import { createRequire } from "node:module";
+import { availableParallelism } from "node:os";
+import type { Piscina } from "piscina";
+import { ERROR_CLASSES } from "./errors.js";
+
+export interface PoolTask {
+  moduleUrl: string;
+  name: string;
+  args: unknown[];
+}
+
+export type PoolResult = { value: unknown } | { errorName: string; message: string };
+
+/** The threads only scan, hash and slice, and each costs memory. Compiling happens in processes. */
+const MAX_THREADS = 8;
+const SPARE_THREAD_LIFE_MS = 60_000;
+
+let pool: Piscina | undefined;
+
+/** Starting a thread takes longer than a small link, so a caller may start it ahead of need. */
+export function startPool(): Piscina {
+  // Required late, as the workers load this module too and need no pool of their own.
+  const { Piscina }: typeof import("piscina") = createRequire(import.meta.url)("piscina");
+  pool ??= new Piscina({
+    filename: new URL("./pool-worker.js", import.meta.url).href,
+    minThreads: 1,
+    maxThreads: Math.max(2, Math.min(MAX_THREADS, availableParallelism())),
+    idleTimeout: SPARE_THREAD_LIFE_MS,
+    maxQueue: Number.POSITIVE_INFINITY,
+    atomics: "disabled",
+    recordTiming: false,
+    resourceLimits: { maxYoungGenerationSizeMb: 8, maxOldGenerationSizeMb: 8192 },
+  });
+  return pool;
+}
+
+/** A version of `task` that runs in the pool. The module at `moduleUrl` must export `task` under its own name. */
+export function pooled<Args extends unknown[], Result>(
+  moduleUrl: string,
+  task: (...args: Args) => Result,
+): (...args: Args) => Promise<Awaited<Result>> {
+  return async (...args: Args): Promise<Awaited<Result>> => {
+    const result: PoolResult = await (pool ?? startPool()).run({ moduleUrl, name: task.name, args } satisfies PoolTask);
+    if ("value" in result) return result.value as Awaited<Result>;
+    throw new ERROR_CLASSES[result.errorName as keyof typeof ERROR_CLASSES](result.message);
+  };
+}

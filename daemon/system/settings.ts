@@ -1,0 +1,65 @@
+import { readFileSync } from "node:fs";
+import { availableParallelism, totalmem } from "node:os";
+import { dirname } from "node:path";
+import { UserError } from "./errors.js";
+import { isFile } from "./files.js";
+import type { Environment } from "./processes.js";
+
+/** The OFFLINK_ variables of one request. docs/reference.md describes them. */
+export interface Settings {
+  readonly cacheSize: number;
+  readonly jobs: number;
+  readonly maxMemory: number;
+  readonly isWholeProgram: boolean;
+}
+
+const DEFAULT_CACHE_SIZE = 5 * 2 ** 30;
+const DEFAULT_MEMORY_SHARE = 0.75;
+
+/** Node follows the affinity mask, but not a container's CPU quota. */
+function cgroupCpuQuota(): number {
+  const group = isFile("/proc/self/cgroup") && /^0::(.*)$/m.exec(readFileSync("/proc/self/cgroup", "utf8"))?.[1];
+  let quota = Number.POSITIVE_INFINITY;
+  for (let folder = `/sys/fs/cgroup${group || ""}`; folder !== "/sys/fs"; folder = dirname(folder)) {
+    const limit = isFile(`${folder}/cpu.max`) && /^(\d+) (\d+)/.exec(readFileSync(`${folder}/cpu.max`, "utf8"));
+    if (limit) quota = Math.min(quota, Math.ceil(Number(limit[1]) / Number(limit[2])));
+  }
+  return quota;
+}
+
+const defaultJobs = Math.min(availableParallelism(), cgroupCpuQuota());
+const defaultMemory = DEFAULT_MEMORY_SHARE * Math.min(totalmem(), process.constrainedMemory() || totalmem());
+
+function setting<T>(
+  env: Environment,
+  name: string,
+  expected: string,
+  parse: (text: string) => T | undefined,
+): T | undefined {
+  const text = env[name]?.trim().toLowerCase();
+  if (!text) return undefined;
+  const value = parse(text);
+  if (value === undefined) throw new UserError(`${name}=${env[name]}: expected ${expected}`);
+  return value;
+}
+
+function parseSize(text: string): number | undefined {
+  const match = /^(\d+(?:\.\d+)?) *([kmgt]?)(?:i?b)?$/.exec(text);
+  return match ? Math.floor(Number(match[1]) * 1024 ** " kmgt".indexOf(match[2] || " ")) : undefined;
+}
+
+export function parseCount(text: string): number | undefined {
+  return /^\d+$/.test(text) && Number(text) > 0 ? Number(text) : undefined;
+}
+
+export function readSettings(env: Environment): Settings {
+  const size = (name: string): number | undefined => setting(env, name, "a size such as 500M or 5G", parseSize);
+  const isWhole = (text: string): boolean | undefined =>
+    ["whole", "partition"].includes(text) ? text === "whole" : undefined;
+  return {
+    cacheSize: size("OFFLINK_CACHE_SIZE") ?? DEFAULT_CACHE_SIZE,
+    jobs: setting(env, "OFFLINK_JOBS", "a positive whole number", parseCount) ?? defaultJobs,
+    maxMemory: size("OFFLINK_MAX_MEMORY") ?? defaultMemory,
+    isWholeProgram: setting(env, "OFFLINK_LTO", "whole or partition", isWhole) ?? false,
+  };
+}

@@ -1,0 +1,45 @@
+import { basename } from "node:path";
+import { digestOfFile } from "../cache/file-digests.js";
+import { readStart } from "../images/range.js";
+import { withOpenFile } from "../images/walk.js";
+import { allInOrder } from "../system/collections.js";
+import { UserError } from "../system/errors.js";
+import { isFile } from "../system/files.js";
+import { runTool } from "../system/processes.js";
+import { type ProbeContext, probe } from "./probe.js";
+
+/** The libraries that hold a tool's own logic, as against the C library's. */
+const TOOLCHAIN_LIBRARY = /^lib(LLVM|LTO|clang|lld|bfd)/;
+
+interface Linkage {
+  readonly libraries: string[];
+  readonly isScript: boolean;
+}
+
+/** The dynamic loader says what it would load, as it does for ldd. A static program just prints its version. */
+function linkageOf(tool: string, context: ProbeContext): Promise<Linkage> {
+  return probe(context, { argv: [tool, "--version"], extraEnv: { LD_TRACE_LOADED_OBJECTS: "1" } }, ({ stdout }) => {
+    const loaded = [...stdout.matchAll(/^\s*\S+ => (.+) \(0x[0-9a-f]+\)$/gm)].map(([, path = ""]) => path);
+    const libraries = loaded.filter((path) => TOOLCHAIN_LIBRARY.test(basename(path)));
+    return { value: { libraries, isScript: startsWithShebang(tool) }, witnesses: ["/etc/ld.so.cache", ...libraries] };
+  });
+}
+
+function startsWithShebang(path: string): boolean {
+  return withOpenFile(path, (range) => readStart(range, 2).toString() === "#!");
+}
+
+/** Nothing for a toolchain that has LLVM linked into each program. */
+export async function findLibLlvm(clang: string, context: ProbeContext): Promise<string | undefined> {
+  return (await linkageOf(clang, context)).libraries.find((path) => /^libLLVM[-.]/.test(basename(path)));
+}
+
+/** Changes whenever the tool's behaviour may, and is the same on another machine with the same tool. */
+export async function identifyTool(tool: string, context: ProbeContext): Promise<string[]> {
+  if (!isFile(tool)) throw new UserError(`cannot find ${tool}`);
+  const { libraries, isScript } = await linkageOf(tool, context);
+  const files = await allInOrder([tool, ...libraries].map((path) => digestOfFile(context.cache, path)));
+  // The program behind a script can change with no sign in the script.
+  const version = isScript ? [(await runTool([tool, "--version"], context)).stdout] : [];
+  return [...files.map(({ digest }) => digest), ...version];
+}

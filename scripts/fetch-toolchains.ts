@@ -1,0 +1,3 @@
+import { provideAll } from "./toolchains.js";
+
+provideAll();
