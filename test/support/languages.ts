@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { projectRoot } from "../../scripts/toolchains.js";
-import type { Words } from "./project.js";
+import type { Words } from "./sandbox.js";
 
 /** The flags that compile and link one language. */
 export interface Language {

@@ -1,0 +1,29 @@
+/** Usage: npm run bench -- [SUITE]... Prints a Markdown table for each suite. */
+
+import { cpus } from "node:os";
+import { formatMs, type Suite } from "./measure.js";
+
+const SUITES: Readonly<Record<string, () => Promise<{ suite: Suite }>>> = {
+  small: () => import("./small.js"),
+};
+
+const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SUITES);
+const unknown = names.filter((name) => !Object.hasOwn(SUITES, name));
+if (unknown.length > 0) {
+  console.error(`There is no suite ${unknown.join(", ")}. The suites are: ${Object.keys(SUITES).join(", ")}`);
+  process.exit(2);
+}
+
+console.log(`${cpus().length} x ${cpus()[0]?.model}, Node ${process.version}`);
+for (const name of names) {
+  console.log(`\n## ${name}\n\n| Case | offlink | Beside | Its time | Speed-up |\n|---|--:|---|--:|--:|`);
+  await (await SUITES[name]?.())?.suite({
+    compare: ({ name, offlinkMs, baseline, baselineMs }) => {
+      const ratio = baselineMs / offlinkMs;
+      console.log(
+        `| ${name} | ${formatMs(offlinkMs)} | ${baseline} | ${formatMs(baselineMs)} | ${ratio.toFixed(ratio < 10 ? 2 : 0)}x |`,
+      );
+    },
+    note: (name, value) => console.log(`| ${name} | ${value} | | | |`),
+  });
+}
