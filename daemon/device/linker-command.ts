@@ -3,34 +3,20 @@
 import { dirname } from "node:path";
 import { type LinkerLine, parseLinkerLine, valuesOf } from "../inputs/linker-line.js";
 import { splitWords } from "../inputs/response-files.js";
-import { required, unique } from "../system/collections.js";
+import { required } from "../system/collections.js";
 import { Handoff } from "../system/errors.js";
 import { inFolder, searchPathOf } from "../system/files.js";
 import { succeeded } from "../system/processes.js";
-import { splitOnce } from "../system/text.js";
-import { type Family, familyOf, parseTargetId, type Target } from "../targets/target.js";
+import { type Family, familyOf } from "../targets/target.js";
 import { probe } from "../toolchain/probe.js";
 import { findTool } from "../toolchain/toolchain.js";
+import { clangArguments, type DeviceOptions, type HostLink, PROBE_INPUT, PROBE_OUTPUT } from "./clang-arguments.js";
 import { DeviceLinkFailure } from "./workbench.js";
 import type { DeviceGroup, Workshop } from "./workshop.js";
 
 /** Stand for the files of one run, in a command that is the same for every run. */
 export const INPUTS = "<inputs>";
 export const OUTPUT = "<output>";
-
-/** The wrapper's options that bear on device links. */
-export interface DeviceOptions {
-  /** Each is `[TRIPLE=]ARGUMENT`. */
-  readonly linkerArgs: readonly string[];
-  readonly compilerArgs: readonly string[];
-  readonly llvmOptions: readonly string[];
-  readonly cudaPath: string | undefined;
-  readonly embedsBitcode: boolean;
-  /** These three come from LLVM 19's driver only. */
-  readonly optLevel: string;
-  readonly hasDebugInfo: boolean;
-  readonly ptxasArgs: readonly string[];
-}
 
 export interface DeviceCommand {
   readonly family: Family;
@@ -42,9 +28,6 @@ export interface DeviceCommand {
   readonly warnings: string;
 }
 
-/** Clang wants its input to exist. */
-const PROBE_INPUT = "/dev/null";
-const PROBE_OUTPUT = "offlink-image";
 const DRIVER_VARIABLES = [
   "LIBRARY_PATH",
   "COMPILER_PATH",
@@ -54,92 +37,6 @@ const DRIVER_VARIABLES = [
   "HIP_PATH",
   "HIP_DEVICE_LIB_PATH",
 ];
-const TRIPLE =
-  /^(amdgcn|amdgpu|nvptx|x86|i[3-6]86|aarch64|arm|ppc|powerpc|s390|systemz|riscv|loongarch|spir)[\w.]*(-[\w.]*)*$/;
-const NAMES_SIDE_OUTPUTS = /^-(fsave-optimization-record|foptimization-record|ftime-trace|gsplit-dwarf|save-stats)/;
-
-function argumentsFor({ triple }: Target, args: readonly string[]): string[] {
-  return args.flatMap((arg) => {
-    const [left, right] = splitOnce(arg, "=");
-    if (!right || !TRIPLE.test(left)) return arg;
-    return left === triple ? right : [];
-  });
-}
-
-function forLinker(args: readonly string[]): string[] {
-  return args.flatMap((arg) => ["-Xlinker", arg]);
-}
-
-/** LLVM 19's wrapper does LTO itself. These flags have the linker do the same. */
-function olderLtoArguments({ target, inputs }: DeviceGroup, options: DeviceOptions, family: Family): string[] {
-  const features =
-    family === "amdgpu"
-      ? [...parseTargetId(target.arch).features].map(([name, sign]) => sign + name)
-      : unique(inputs.flatMap((input) => input.features.split(",")).filter(Boolean)).sort();
-  const featureArgs = features.flatMap((feature) =>
-    family === "nvptx" ? ["--feature", feature] : `--plugin-opt=-mattr=${feature}`,
-  );
-  return [
-    `-${options.optLevel}`,
-    ...(options.hasDebugInfo ? ["-g"] : []),
-    ...forLinker(featureArgs),
-    ...(family === "nvptx"
-      ? [
-          ...forLinker([`--plugin-opt=${options.optLevel}`]),
-          ...options.ptxasArgs.flatMap((arg) => ["-Xcuda-ptxas", arg]),
-        ]
-      : []),
-  ];
-}
-
-/** Code for the host's own triple is linked by the host's linker, and may call into any of its libraries. */
-function hostTripleArguments({ line, libraries }: HostLink): string[] {
-  return [
-    "-Wl,-Bsymbolic",
-    "-shared",
-    ...(line.linker ? [`--ld-path=${line.linker}`] : []),
-    ...(line.flavour === "lld" ? ["-fuse-ld=lld"] : []),
-    ...valuesOf(line, "sysroot").map((sysroot) => `--sysroot=${sysroot}`),
-    ...libraries(),
-  ];
-}
-
-export interface HostLink {
-  readonly line: LinkerLine;
-  readonly output: string;
-  /** As arguments for clang. */
-  readonly libraries: () => readonly string[];
-}
-
-function clangArguments(group: DeviceGroup, options: DeviceOptions, host: HostLink, { toolchain }: Workshop): string[] {
-  const { target, inputs } = group;
-  const family = required(familyOf(target.triple));
-  // offlink keeps the stages' files itself.
-  const compilerArgs = argumentsFor(target, options.compilerArgs).filter((arg) => !/^--?save-temps/.test(arg));
-  const linkerArgs = argumentsFor(target, options.linkerArgs);
-  const usesLto = family === "amdgpu" || (family === "host" && inputs.some(({ format }) => format === "bitcode"));
-  const emitBitcode = family === "host" && host.line.flavour !== "lld" ? "--plugin-opt=emit-llvm" : "--lto-emit-llvm";
-  return [
-    ...["--no-default-config", "-o", PROBE_OUTPUT, `--target=${target.triple}`],
-    ...(compilerArgs.some((arg) => NAMES_SIDE_OUTPUTS.test(arg))
-      ? ["-dumpdir", `${host.output}.${splitOnce(target.triple, "-")[0]}.${target.arch}.img.`]
-      : []),
-    ...(target.arch ? [`${family === "amdgpu" ? "-mcpu" : "-march"}=${target.arch}`] : []),
-    ...(usesLto ? ["-flto"] : []),
-    ...forLinker(options.llvmOptions.map((option) => `--plugin-opt=${option}`)),
-    ...(family === "nvptx" ? [] : ["-Wl,--no-undefined"]),
-    ...(toolchain.hasLtoInWrapper && family === "nvptx"
-      ? ["-x", "assembler", PROBE_INPUT, "-x", "none"]
-      : [PROBE_INPUT]),
-    ...(family === "host" ? hostTripleArguments(host) : []),
-    ...(family === "nvptx" && options.cudaPath ? [`--cuda-path=${options.cudaPath}`] : []),
-    ...forLinker(options.embedsBitcode ? [emitBitcode] : []),
-    ...(toolchain.hasLtoInWrapper
-      ? [...olderLtoArguments(group, options, family), ...linkerArgs]
-      : forLinker(linkerArgs)),
-    ...compilerArgs,
-  ];
-}
 
 /** Where clang looks for the GCC and CUDA that it detects, and for its own tools. */
 function witnessesOf(jobs: readonly string[][], triple: string, { toolchain, env, cwd }: Workshop): string[] {
@@ -208,15 +105,19 @@ export async function deviceCommand(
   shop: Workshop,
 ): Promise<DeviceCommand> {
   const family = required(familyOf(group.target.triple));
-  const { jobs, warnings } = await askClang(clangArguments(group, options, host, shop), group.target.triple, shop);
+  const args = clangArguments(group, options, host, shop.toolchain);
+  const { jobs, warnings } = await askClang(args, group.target.triple, shop);
   const assembler = shop.toolchain.hasLtoInWrapper && family === "nvptx" ? jobs.shift() : undefined;
   const [link] = jobs;
   if (!link || jobs.length > 1)
     throw new Handoff(`clang wants ${jobs.length} steps for the ${group.target.triple} link`);
 
   const assembled = assembler?.[assembler.indexOf("--output-file") + 1];
-  const argv = withPlaceholders(link, assembled ?? PROBE_INPUT, PROBE_OUTPUT);
-  const line = parseLinkerLine(required(argv[0]), argv.slice(1), shop.cwd);
+  const [program = "", ...rest] = withPlaceholders(link, assembled ?? PROBE_INPUT, PROBE_OUTPUT);
+  // Clang leaves a bare name for a tool that it could not find.
+  const linker = program.includes("/") ? program : findTool(program, dirname(shop.toolchain.clang), shop);
+  const argv = [linker, ...rest];
+  const line = parseLinkerLine(linker, rest, shop.cwd);
   if (family !== "nvptx") return { family, argv, line, cuda: undefined, warnings };
 
   const cudaFolder = valuesOf(line, "cuda-path")

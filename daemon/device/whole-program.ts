@@ -1,5 +1,5 @@
 import { basename } from "node:path";
-import { inFolder } from "../system/files.js";
+import { required } from "../system/collections.js";
 import type { Demand } from "../system/scheduler.js";
 import { nameOf } from "../targets/target.js";
 import { type DeviceCommand, withFiles } from "./linker-command.js";
@@ -23,34 +23,34 @@ function demandOf({ inputs }: DeviceGroup): Demand {
   return { cost: 5 * size, memory: (100 << 20) + 60 * size };
 }
 
-/** Under `--save-temps` the linker writes into its working folder, which must then be ours. */
-function keepingStages(argv: readonly string[], { family, line }: DeviceCommand, cwd: string): string[] {
-  if (family !== "nvptx") return line.flavour === "lld" ? [...argv, "--save-temps"] : [...argv];
-  return [
-    ...argv.map((arg) => arg.replace(/^(-L|--cuda-path=)(.+)/, (_, option, path) => option + inFolder(cwd, path))),
-    "--save-temps",
-  ];
+/** Runs LTO and ptxas as steps of their own, and returns the cubin's path. */
+async function compileToCubin(
+  files: readonly string[],
+  command: DeviceCommand,
+  bench: Workbench,
+  ...extra: string[]
+): Promise<string> {
+  await bench.run([...withFiles(command.argv, files, bench.path("lto.ptx")), "--lto-emit-asm", ...extra]);
+  await bench.run(withFiles(required(command.cuda).ptxas, ["lto.ptx"], "lto.cubin"), bench.folder);
+  return bench.path("lto.cubin");
 }
 
 /** One run of the target's linker over all the inputs, as the stock wrapper does it. */
 export function linkWholeProgram(group: DeviceGroup, command: DeviceCommand, shop: Workshop): Promise<LinkedImage> {
   const { inputs, target } = group;
+  const saveTemps = shop.keep && command.line.flavour === "lld" ? ["--save-temps"] : [];
   const link = async (bench: Workbench): Promise<LinkedImage> => {
-    const run = (files: readonly string[], output: string, ...extra: string[]): Promise<void> => {
-      const argv = [...withFiles(command.argv, files, bench.path(output)), ...extra];
-      if (!shop.keep) return bench.run(argv);
-      return bench.run(keepingStages(argv, command, shop.cwd), command.cuda ? bench.folder : shop.cwd);
-    };
     let files = await bench.extract(inputs, () => true);
 
-    // On LLVM 19, the user's flags for ptxas reach it only if it is run as a step of its own.
-    const hasBitcode = inputs.some(({ format }) => format === "bitcode");
-    if (command.cuda && shop.toolchain.hasLtoInWrapper && hasBitcode && !command.argv.includes("--lto-emit-llvm")) {
-      await run(files, "lto.ptx", "--lto-emit-asm");
-      await bench.run(withFiles(command.cuda.ptxas, ["lto.ptx"], "lto.cubin"), bench.folder);
-      files = [bench.path("lto.cubin"), ...files.filter((_, index) => inputs[index]?.format !== "bitcode")];
+    // On LLVM 19, the user's flags for ptxas reach it only if it is run as a step of its own. The
+    // stages' files come from such steps too, since NVIDIA's whole link would save them in the user's folder.
+    const { hasLtoInWrapper } = shop.toolchain;
+    const makesPtx = inputs.some(({ format }) => format === "bitcode") && !command.argv.includes("--lto-emit-llvm");
+    if (command.cuda && makesPtx && (hasLtoInWrapper || shop.keep)) {
+      const cubin = await compileToCubin(files, command, bench, ...saveTemps);
+      if (hasLtoInWrapper) files = [cubin, ...files.filter((_, index) => inputs[index]?.format !== "bitcode")];
     }
-    await run(files, IMAGE);
+    await bench.run([...withFiles(command.argv, files, bench.path(IMAGE)), ...(command.cuda ? [] : saveTemps)]);
 
     const stages = shop.keep
       ? bench.names().filter((name) => name !== IMAGE && !/^input\d+\.(o|cubin)$/.test(name))

@@ -8,19 +8,24 @@ export interface LinkerOption {
   readonly words: readonly string[];
 }
 
-const LONG_NAMES: Readonly<Record<string, string>> = {
-  b: "format",
-  e: "entry",
-  i: "relocatable",
-  l: "library",
-  L: "library-path",
-  o: "output",
-  r: "relocatable",
-  T: "script",
-  u: "undefined",
-  "(": "start-group",
-  ")": "end-group",
-};
+const LONG_NAMES: ReadonlyMap<string, string> = new Map(
+  Object.entries({
+    b: "format",
+    e: "entry",
+    i: "relocatable",
+    l: "library",
+    L: "library-path",
+    o: "output",
+    r: "relocatable",
+    T: "script",
+    u: "undefined",
+    Ur: "relocatable",
+    dT: "script",
+    "default-script": "script",
+    "(": "start-group",
+    ")": "end-group",
+  }),
+);
 
 const SHORT_WITH_VALUE = new Set("AabcefFGhIlLmOoPRTuYyz");
 
@@ -40,7 +45,11 @@ const LONG_WITH_VALUE = new Set(
 
 /** Long flags that, written with one dash, look like a short option with its value attached. */
 const LONG_FLAG =
-  /^(omagic|lto-|ld-generated|e(h-frame|mit-|nable-|nd-|rror-|xecute-|xport-)|u(nique|se-|ndefined-)|b(uild-id|p-|ranch-|e8)|a(s-needed|llow-|pply-|ccept-|dd-)|c(all_shared|olor-|ref|heck-|opy-|all-graph)|f(atal-|ix-|orce-|ork|at-lto))/;
+  /^(lto-|ld-generated|e(h-frame|mit-|nable-|nd-|rror-|xecute-|xport-)|u(nique|se-|ndefined-)|b(uild-id|p-|ranch-|e8)|a(s-needed|llow-|pply-|ccept-|dd-)|c(all_shared|olor-|ref|heck-|opy-|all-graph)|f(atal-|ix-|orce-|ork|at-lto))/;
+
+function longNameOf(name: string): string {
+  return LONG_NAMES.get(name) ?? name;
+}
 
 function parseOption(word: string, next: string | undefined): LinkerOption {
   if (word.length < 2 || word[0] !== "-") return { name: "", value: word, words: [word] };
@@ -60,11 +69,11 @@ function parseOption(word: string, next: string | undefined): LinkerOption {
     hasTwoDashes || LONG_FLAG.test(name) || (LONG_WITH_VALUE.has(name) && (equals >= 0 || !/^[lo]/.test(name)));
   const letter = text.charAt(0);
   if (!isLong && SHORT_WITH_VALUE.has(letter)) {
-    const longName = LONG_NAMES[letter] ?? letter;
+    const longName = longNameOf(letter);
     return text.length > 1 ? { name: longName, value: text.slice(1), words: [word] } : withNext(longName);
   }
-  if (value === undefined && LONG_WITH_VALUE.has(name)) return withNext(name);
-  return { name: (text.length === 1 && LONG_NAMES[text]) || name || "-", value, words: [word] };
+  if (value === undefined && LONG_WITH_VALUE.has(name)) return withNext(longNameOf(name));
+  return { name: longNameOf(name) || "-", value, words: [word] };
 }
 
 export function parseLinkerOptions(args: readonly string[]): LinkerOption[] {

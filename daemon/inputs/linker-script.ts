@@ -3,6 +3,8 @@ export interface LinkerScript {
   /** A name is a file, or `-lNAME`. Those of one GROUP have the same non-zero `group`. */
   readonly inputs: { name: string; group: number }[];
   readonly searchFolders: string[];
+  /** What OUTPUT_FORMAT names, such as `elf64-x86-64`. */
+  format?: string | undefined;
   /** Every other word, any of which may be a symbol that takes a member from an archive. */
   readonly words: string[];
 }
@@ -32,9 +34,11 @@ export function parseLinkerScript(text: string): LinkerScript {
       const group = token === "GROUP" ? position : 0;
       for (const name of readList()) script.inputs.push({ name, group });
     } else if (token === "SEARCH_DIR") {
-      script.searchFolders.push(...readList());
+      script.searchFolders.push(...readList().slice(0, 1));
+    } else if (token === "OUTPUT_FORMAT") {
+      script.format = readList()[0];
     } else {
-      script.words.push(...symbolsIn(token));
+      for (const word of symbolsIn(token)) script.words.push(word);
     }
   }
   return script;

@@ -1,7 +1,9 @@
 /** Turns the names on a linker's command line into the files that it will read. */
 
 import { dirname, isAbsolute } from "node:path";
+import { required } from "../system/collections.js";
 import { UserError } from "../system/errors.js";
+import type { Derived } from "../system/file-memo.js";
 import { inFolder, isFile } from "../system/files.js";
 import type { Fingerprint } from "../system/fingerprint.js";
 import { type ProbeContext, probe } from "../toolchain/probe.js";
@@ -31,8 +33,9 @@ const MAX_SCRIPT_DEPTH = 16;
 const MAX_INPUT_COUNT = 1_000_000;
 
 /** GNU ld has folders of its own, which it lists in its default script. */
-function builtInFolders(line: LinkerLine, context: ProbeContext): Promise<string[]> {
+async function builtInFolders(line: LinkerLine, context: ProbeContext): Promise<string[]> {
   const linker = inFolder(context.cwd, line.linker);
+  if (!isFile(linker)) return [];
   const emulation = valuesOf(line, "m").flatMap((name) => ["-m", name]);
   return probe(context, { argv: [linker, ...emulation, "--verbose"] }, ({ stdout }) => ({
     value: parseLinkerScript(stdout).searchFolders,
@@ -44,6 +47,10 @@ class Resolver {
   private readonly sysroot: string;
   private readonly folders: string[];
   private readonly libraries = new Map<string, string>();
+  private readonly scans = new Map<string, Derived<ScannedFile>>();
+  /** Libraries for another machine, which the search passes over. */
+  private readonly foreign = new Set<string>();
+  private machine: string | undefined;
   private hasBuiltInFolders: boolean;
 
   constructor(
@@ -61,29 +68,38 @@ class Resolver {
 
   async add(inputs: readonly NamedInput[], script?: string, depth = 0): Promise<void> {
     const names = inputs.map((input) => this.find(input, script));
-    // Scanned together for speed. Those that only a script's SEARCH_DIR reveals follow one by one.
-    const found = names.flatMap((name) => (name === undefined ? [] : inFolder(this.context.cwd, name)));
-    const scans = (await scannedFiles.getAll(found)).values();
+    // Scanned together for speed. Those that only a further search reveals follow one by one.
+    await this.scan(names.filter((name) => name !== undefined));
+    this.machine ??= names.flatMap((name, index) => (inputs[index]?.kind === "file" && this.machineOf(name)) || [])[0];
 
     for (const [index, input] of inputs.entries()) {
-      const name = names[index] ?? (await this.findAfterAll(input, script));
-      if (name === undefined) continue;
-      const path = inFolder(this.context.cwd, name);
-      const [scan] = names[index] === undefined ? await scannedFiles.getAll([path]) : [scans.next().value];
-      if (!scan) continue;
-      const { isStatic, isWholeArchive, isLazy, group } = input;
-      this.result.files.push({
-        name,
-        path,
-        contents: scan.value,
-        fingerprints: scan.fingerprints,
-        isStatic,
-        isWholeArchive,
-        isLazy,
-        group,
-      });
-      if (scan.value.kind === "script") await this.addScript(scan.value.script, name, input, depth + 1);
+      const first = names[index];
+      const name = first !== undefined && this.suits(input, first, script) ? first : await this.searchOn(input, script);
+      const scan = name === undefined ? undefined : this.scans.get(name);
+      // The linker reports a missing file itself, and this may be the value of an option that we do not know.
+      if (name === undefined || !scan || scan.value.kind === "absent") continue;
+      const { value: contents, fingerprints } = scan;
+      this.result.files.push({ name, path: inFolder(this.context.cwd, name), contents, fingerprints, ...input.state });
+      if (contents.kind === "script") await this.addScript(contents.script, name, input.state, depth + 1);
     }
+  }
+
+  private async scan(names: readonly string[]): Promise<void> {
+    const scans = await scannedFiles.getAll(names.map((name) => inFolder(this.context.cwd, name)));
+    for (const [index, scan] of scans.entries()) this.scans.set(required(names[index]), scan);
+  }
+
+  private machineOf(name: string | undefined): string | undefined {
+    return name === undefined ? undefined : this.scans.get(name)?.value.machine;
+  }
+
+  private suits({ kind }: NamedInput, name: string, script: string | undefined): boolean {
+    if (kind === "file" && script === undefined) return true;
+    const machine = this.machineOf(name);
+    if (!machine || !this.machine || machine === this.machine) return true;
+    this.foreign.add(name);
+    this.libraries.clear();
+    return false;
   }
 
   private async addScript(script: LinkerScript, name: string, state: InputState, depth: number): Promise<void> {
@@ -97,28 +113,39 @@ class Resolver {
     const inputs = script.inputs.map((input): NamedInput => {
       const group = state.group || (input.group ? `${position}.${input.group}` : "");
       const isLibrary = input.name.startsWith("-l");
-      return { ...state, group, kind: isLibrary ? "library" : "file", name: input.name.slice(isLibrary ? 2 : 0) };
+      return {
+        kind: isLibrary ? "library" : "file",
+        name: input.name.slice(isLibrary ? 2 : 0),
+        state: { ...state, group },
+      };
     });
     await this.add(inputs, name, depth);
   }
 
-  private async findAfterAll(input: NamedInput, script: string | undefined): Promise<string | undefined> {
-    // The linker reports a missing file itself, and this may be the value of an option that we do not know.
-    if (input.kind === "file" && script === undefined) return undefined;
-    if (this.hasBuiltInFolders && this.find(input, script) === undefined) {
-      this.hasBuiltInFolders = false;
-      this.folders.push(...(await builtInFolders(this.line, this.context)).map((folder) => this.underSysroot(folder)));
+  /** In the folders that scripts have added since, then in the linker's own. */
+  private async searchOn(input: NamedInput, script: string | undefined): Promise<string | undefined> {
+    for (;;) {
+      const name = this.find(input, script);
+      if (name !== undefined) {
+        await this.scan([name]);
+        if (this.suits(input, name, script)) return name;
+      } else if (this.hasBuiltInFolders) {
+        this.hasBuiltInFolders = false;
+        this.folders.push(
+          ...(await builtInFolders(this.line, this.context)).map((folder) => this.underSysroot(folder)),
+        );
+      } else {
+        if (input.kind === "library") this.result.missingLibraries.push(`-l${input.name}`);
+        return undefined;
+      }
     }
-    const name = this.find(input, script);
-    if (name === undefined && input.kind === "library") this.result.missingLibraries.push(`-l${input.name}`);
-    return name;
   }
 
-  private find({ kind, name, isStatic }: NamedInput, script: string | undefined): string | undefined {
-    if (kind === "library") return this.findLibrary(name, isStatic);
+  private find({ kind, name, state }: NamedInput, script: string | undefined): string | undefined {
+    if (kind === "library") return this.findLibrary(name, state.isStatic);
     refuseProcessLocal(name);
     const path = this.underSysroot(name);
-    if (kind === "file" && script === undefined) return this.firstFile([path]);
+    if (kind === "file" && script === undefined) return path;
     if (!isAbsolute(path)) {
       const besideScript = script === undefined ? [] : [`${dirname(script)}/${path}`];
       return this.firstFile([...besideScript, path, ...this.folders.map((folder) => `${folder}/${path}`)]);
@@ -139,7 +166,9 @@ class Resolver {
   }
 
   private firstFile(candidates: readonly string[]): string | undefined {
-    return candidates.find((candidate) => isFile(inFolder(this.context.cwd, candidate)));
+    return candidates.find(
+      (candidate) => !this.foreign.has(candidate) && isFile(inFolder(this.context.cwd, candidate)),
+    );
   }
 
   private underSysroot(path: string): string {

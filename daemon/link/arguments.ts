@@ -1,7 +1,6 @@
 /** clang-linker-wrapper's command line: its own options, mixed into a whole command for the host linker. */
 
-import type { DeviceOptions } from "../device/linker-command.js";
-import { DEFAULT_COMPRESSION_LEVEL } from "../images/compressed-bundle.js";
+import type { DeviceOptions } from "../device/clang-arguments.js";
 import { type LinkerLine, outputOf, parseLinkerLine } from "../inputs/linker-line.js";
 import { expandResponseFiles } from "../inputs/response-files.js";
 import { getOrCreate } from "../system/collections.js";
@@ -40,54 +39,27 @@ const UNIMPLEMENTED = [
 ] as const;
 
 /** A name that ends in `=` takes a value. Anything else is the host linker's. */
+// biome-ignore format: a row for each subject
 const WRAPPER_OPTIONS = [
-  ...[
-    "--linker-path=",
-    "--host-triple=",
-    "--cuda-path=",
-    "--device-linker=",
-    "--device-compiler=",
-    "--linker-arg=",
-    "--compiler-arg=",
-  ],
-  ...[
-    "--should-extract=",
-    "--emit-fatbin-only",
-    "--compress",
-    "--compression-level=",
-    "--embed-bitcode",
-    "--override-image=",
-  ],
-  ...[
-    "--save-temps",
-    "--dry-run",
-    "--wrapper-verbose",
-    "--wrapper-jobs=",
-    "--wrapper-time-trace=",
-    "--wrapper-time-trace-granularity=",
-  ],
-  ...[
-    "--offload-opt=",
-    "--opt-level=",
-    "--device-debug",
-    "--ptxas-arg=",
-    "--no-canonical-prefixes",
-    "--whole-program",
-    "--triple=",
-    "--arch=",
-  ],
+  "--linker-path=", "--host-triple=", "--cuda-path=", "--should-extract=", "--override-image=",
+  "--device-linker=", "--device-compiler=", "--linker-arg=", "--compiler-arg=", "--offload-opt=",
+  "--opt-level=", "--device-debug", "--ptxas-arg=",
+  "--emit-fatbin-only", "--embed-bitcode", "--compress", "--compression-level=",
+  "--save-temps", "--dry-run", "--wrapper-verbose", "--wrapper-time-trace=", "--wrapper-time-trace-granularity=",
+  "--wrapper-jobs=",
+  // These have no effect, but must not reach the host linker.
+  "--no-canonical-prefixes", "--whole-program", "--triple=", "--arch=",
   ...REMARK_OPTIONS,
   ...UNIMPLEMENTED,
 ] as const;
 
 type WrapperOption = (typeof WRAPPER_OPTIONS)[number];
 
-/** LLVM 19's driver sends the first two with one dash. */
+/** Up to LLVM 21 the driver sends the first two with one dash. */
 const SPELLINGS: ReadonlyMap<string, WrapperOption> = new Map([
   ["-compress", "--compress"],
   ["-compression-level=", "--compression-level="],
   ["-offload-opt=", "--offload-opt="],
-  ["-mllvm=", "--offload-opt="],
   ...WRAPPER_OPTIONS.map((name) => [name, name] as const),
 ]);
 
@@ -96,8 +68,12 @@ function splitArguments(args: readonly string[]): { own: Map<WrapperOption, stri
   const hostArgs: string[] = [];
   for (let index = 0; index < args.length; index++) {
     const arg = args[index] ?? "";
-    const [name, value] = arg === "-mllvm" ? [arg, args[++index] ?? ""] : splitOnce(arg, "=");
-    const option = arg[0] === "-" ? SPELLINGS.get(value === undefined ? name : `${name}=`) : undefined;
+    if (arg[0] !== "-") {
+      hostArgs.push(arg);
+      continue;
+    }
+    const [name, value] = arg === "-mllvm" ? ["--offload-opt", args[++index] ?? ""] : splitOnce(arg, "=");
+    const option = SPELLINGS.get(value === undefined ? name : `${name}=`);
     if (option) getOrCreate(own, option, () => []).push(value ?? "");
     else hostArgs.push(arg);
   }
@@ -106,13 +82,15 @@ function splitArguments(args: readonly string[]): { own: Map<WrapperOption, stri
   return { own, hostArgs };
 }
 
-function parseNumber(option: string, text: string | undefined, fallback: number): number {
-  if (text !== undefined && !/^-?\d+$/.test(text)) throw new UserError(`${option}${text}: expected a whole number`);
-  return Number(text ?? fallback);
+function parseNumber(option: string, text: string | undefined): number | undefined {
+  if (text === undefined) return undefined;
+  if (!/^-?\d+$/.test(text)) throw new UserError(`${option}${text}: expected a whole number`);
+  return Number(text);
 }
 
 function parseJobs(text: string | undefined): WrapperCommand["jobs"] {
-  if (text === undefined || text === "jobserver") return text;
+  if (text === undefined) return undefined;
+  if (text.toLowerCase() === "jobserver") return "jobserver";
   const count = parseCount(text);
   if (!count) throw new UserError(`--wrapper-jobs=${text}: expected a positive whole number or 'jobserver'`);
   return count;
@@ -122,7 +100,7 @@ export function parseWrapperCommand(args: readonly string[], cwd: string): Wrapp
   const { own, hostArgs } = splitArguments(expandResponseFiles(args, cwd));
   const all = (...options: WrapperOption[]): string[] => options.flatMap((option) => own.get(option) ?? []);
   const last = (option: WrapperOption): string | undefined => own.get(option)?.at(-1);
-  const number = (option: WrapperOption, fallback: number): number => parseNumber(option, last(option), fallback);
+  const number = (option: WrapperOption): number | undefined => parseNumber(option, last(option));
 
   // With this option the driver names the bundler as the linker.
   const emitsBundleOnly = own.has("--emit-fatbin-only");
@@ -131,7 +109,7 @@ export function parseWrapperCommand(args: readonly string[], cwd: string): Wrapp
     throw new UserError("-o: missing argument");
   const output = outputOf(host);
   const compilerArgs = all("--device-compiler=", "--compiler-arg=");
-  const shared = { cudaPath: last("--cuda-path="), embedsBitcode: own.has("--embed-bitcode") };
+  const cudaPath = last("--cuda-path=");
   const tracePath = last("--wrapper-time-trace=");
   const keepsBesideOutput = compilerArgs.some((arg) => arg.endsWith("-save-temps=obj"));
   return {
@@ -139,7 +117,8 @@ export function parseWrapperCommand(args: readonly string[], cwd: string): Wrapp
     hostTriple: last("--host-triple="),
     output,
     device: {
-      ...shared,
+      cudaPath,
+      embedsBitcode: own.has("--embed-bitcode"),
       linkerArgs: all("--device-linker=", "--linker-arg="),
       compilerArgs,
       llvmOptions: [
@@ -151,8 +130,9 @@ export function parseWrapperCommand(args: readonly string[], cwd: string): Wrapp
       ptxasArgs: all("--ptxas-arg="),
     },
     bundle: {
-      ...shared,
-      compressionLevel: own.has("--compress") ? number("--compression-level=", DEFAULT_COMPRESSION_LEVEL) : undefined,
+      cudaPath,
+      isCompressed: own.has("--compress"),
+      compressionLevel: number("--compression-level="),
     },
     requestedArchs: all("--should-extract=").flatMap((list) => list.split(",").map(canonicalArch)),
     overrideImages: all("--override-image="),
@@ -164,7 +144,10 @@ export function parseWrapperCommand(args: readonly string[], cwd: string): Wrapp
     timeTrace:
       tracePath === undefined
         ? undefined
-        : { path: tracePath || `${output}.time-trace`, granularity: number("--wrapper-time-trace-granularity=", 500) },
+        : {
+            path: tracePath || `${output}.time-trace`,
+            granularity: number("--wrapper-time-trace-granularity=") ?? 500,
+          },
     unimplemented: UNIMPLEMENTED.find((option) => own.has(option))?.replace("=", ""),
   };
 }

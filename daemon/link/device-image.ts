@@ -66,6 +66,7 @@ export async function obtainImage(
   shop.keep?.(`${nameOf(target)}.img`, [value.bytes]);
   return {
     target,
+    kinds: group.kinds,
     group,
     bytes: value.bytes,
     identity: mustRun ? digestOf(value.bytes) : key,

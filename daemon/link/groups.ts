@@ -2,15 +2,13 @@
 
 import type { Cache } from "../cache/cache.js";
 import type { DeviceGroup } from "../device/workshop.js";
-import type { OffloadKind } from "../images/offload-binary.js";
 import { selectNeeded } from "../inputs/device-members.js";
 import type { LinkedObject } from "../inputs/host-members.js";
 import type { DeviceImage } from "../inputs/scan.js";
 import { allInOrder, unique } from "../system/collections.js";
 import { Handoff } from "../system/errors.js";
-import { listSome } from "../system/text.js";
 import { linkTargets } from "../targets/link-targets.js";
-import { compareTargets, familyOf, keyOf, nameOf, serves, type Target } from "../targets/target.js";
+import { compareTargets, familyOf, keyOf, serves, type Target } from "../targets/target.js";
 
 function distinctTargets(images: readonly DeviceImage[]): Target[] {
   return [...new Map(images.map(({ triple, arch }) => [keyOf({ triple, arch }), { triple, arch }])).values()];
@@ -58,45 +56,4 @@ export async function groupByTarget(
 ): Promise<DeviceGroup[]> {
   const groups = await allInOrder(targets.map((target) => gatherGroup(target, objects, cache)));
   return groups.filter(({ kinds }) => kinds.length > 0);
-}
-
-/** Such a program links, and then fails on that GPU when it launches the kernel. */
-export function missingArchWarnings(
-  groups: readonly DeviceGroup[],
-  objects: readonly LinkedObject[],
-  requestedArchs: readonly string[],
-): string[] {
-  const registering = objects.filter(({ object, use }) => use !== "unused" && object.entrySections.length > 0);
-  const warn = (name: string, lacking: readonly LinkedObject[]): string[] => {
-    if (lacking.length === 0) return [];
-    const builtFor = unique(lacking.flatMap(({ object }) => object.images.map(nameOf)));
-    const labels = listSome(
-      lacking.map(({ label }) => label),
-      10,
-    );
-    return [
-      `no ${name} code in ${labels} (built for ${listSome(builtFor, 8)}), whose kernels and variables will be missing on that target`,
-    ];
-  };
-  const hasKind = ({ object }: LinkedObject, kinds: readonly OffloadKind[]): boolean =>
-    object.images.some(({ kind }) => kind && kinds.includes(kind));
-  const unlinked = unique(requestedArchs).filter(
-    (arch) => !groups.some(({ target }) => serves(target, { ...target, arch }) && target.arch !== ""),
-  );
-  return [
-    ...groups.flatMap(({ target, kinds }) =>
-      warn(
-        nameOf(target),
-        registering.filter(
-          (linked) => hasKind(linked, kinds) && !linked.object.images.some((image) => serves(image, target)),
-        ),
-      ),
-    ),
-    ...unlinked.flatMap((arch) =>
-      warn(
-        arch,
-        registering.filter(({ object }) => !object.images.some((image) => serves(image, { ...image, arch }))),
-      ),
-    ),
-  ];
 }

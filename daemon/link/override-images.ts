@@ -6,10 +6,10 @@ import { blaming, UserError } from "../system/errors.js";
 import { inFolder } from "../system/files.js";
 import { splitOnce } from "../system/text.js";
 import type { FinishedImage } from "../wrap/bundles.js";
-import { isWrappedKind, type WrappedKind } from "../wrap/registration-source.js";
+import { isWrappedKind } from "../wrap/registration-source.js";
 
 /** `--override-image=KIND=FILE` gives a finished image in the place of all the inputs' device code. */
-export function readOverrideImage(option: string, cwd: string): FinishedImage & { kinds: WrappedKind[] } {
+export function readOverrideImage(option: string, cwd: string): FinishedImage & { file: string } {
   const [kind, file] = splitOnce(option, "=");
   if (!file || !isWrappedKind(kind))
     throw new UserError(`--override-image=${option}: expected openmp, cuda or hip, then =FILE`);
@@ -18,7 +18,7 @@ export function readOverrideImage(option: string, cwd: string): FinishedImage & 
       const target = targetOfElf(readElfHeader(range));
       if (!target) throw new UserError(`${file}: not an image for a target that offlink knows`);
       const bytes = readRange(range);
-      return { kinds: [kind], target, bytes, identity: digestOf(bytes) };
+      return { file, kinds: [kind], target, bytes, identity: digestOf(bytes) };
     }),
   );
 }

@@ -14,8 +14,10 @@ import { printable } from "../system/text.js";
 import { Timeline } from "../system/timeline.js";
 import { findStockWrapper, locateClang } from "../toolchain/toolchain.js";
 import { parseWrapperCommand } from "./arguments.js";
-import { type LinkRequest, link, passThrough } from "./link.js";
+import { passThrough, SUCCESS } from "./host-link.js";
+import { link } from "./link.js";
 import { type LinkReport, storeReport } from "./report.js";
+import type { LinkRequest } from "./request.js";
 import type { Services } from "./services.js";
 
 type Result = Pick<LinkReport, "outcome" | "reason"> & { readonly ending: Ending };
@@ -38,14 +40,10 @@ async function linkUntilSettled(request: LinkRequest): Promise<Result> {
     throw new UserError("no host linker was given; pass --linker-path=PATH");
   for (let attempt = 1; ; attempt++) {
     try {
-      const ending = await link(request);
+      const outcome = await link(request);
       if (command.timeTrace)
         writeOutput(caller, command.timeTrace.path, [Buffer.from(timeline.toTrace(command.timeTrace.granularity))]);
-      return {
-        outcome: ending ? "linked" : "no-device-code",
-        reason: null,
-        ending: ending ?? (await passThrough(request)),
-      };
+      return { outcome, reason: null, ending: outcome === "linked" ? SUCCESS : await passThrough(request) };
     } catch (error) {
       if (!(error instanceof InputChanged)) throw error;
       if (attempt < MAX_ATTEMPTS) continue;

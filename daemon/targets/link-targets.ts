@@ -1,5 +1,8 @@
 import { groupBy } from "../system/collections.js";
+import { UserError } from "../system/errors.js";
 import { compareTargets, formatTargetId, keyOf, parseTargetId, serves, type Target } from "./target.js";
+
+const MAX_TARGET_COUNT = 1000;
 
 /** The target that both serve and that is no more specific than it must be. */
 function join(a: Target, b: Target): Target | undefined {
@@ -25,6 +28,8 @@ export function linkTargets(present: readonly Target[]): Target[] {
   for (const first of candidates.values()) {
     for (const second of candidates.values()) {
       const joined = join(first, second);
+      if (candidates.size > MAX_TARGET_COUNT)
+        throw new UserError(`the inputs call for more than ${MAX_TARGET_COUNT} targets, such as ${first.arch}`);
       if (joined && !candidates.has(keyOf(joined))) candidates.set(keyOf(joined), joined);
     }
   }

@@ -3,8 +3,10 @@ import { cacheKey } from "../cache/cache.js";
 import { Workbench } from "../device/workbench.js";
 import type { Workshop } from "../device/workshop.js";
 import { writeBundle } from "../images/bundle.js";
-import { compressBundleInPool } from "../images/compressed-bundle.js";
-import { ImageKind, writeOffloadBinary } from "../images/offload-binary.js";
+import { compressBundleInPool, DEFAULT_COMPRESSION_LEVEL } from "../images/compressed-bundle.js";
+import { identify } from "../images/identify.js";
+import { ImageKind, type OffloadKind, writeOffloadBinary } from "../images/offload-binary.js";
+import { rangeOf } from "../images/range.js";
 import { Chunks } from "../system/bytes.js";
 import type { Target } from "../targets/target.js";
 import { identifyTool } from "../toolchain/tool-identity.js";
@@ -13,6 +15,8 @@ import type { WrappedKind } from "./registration-source.js";
 
 export interface FinishedImage {
   readonly target: Target;
+  /** It goes into the bundle of each. */
+  readonly kinds: readonly OffloadKind[];
   readonly bytes: Uint8Array;
   /** Equal only for images that are interchangeable. */
   readonly identity: string;
@@ -29,9 +33,8 @@ export interface Bundle {
 }
 
 export interface BundleOptions {
-  readonly embedsBitcode: boolean;
   readonly cudaPath: string | undefined;
-  /** Nothing for no compression. */
+  readonly isCompressed: boolean;
   readonly compressionLevel: number | undefined;
 }
 
@@ -42,12 +45,12 @@ function identitiesOf(images: readonly FinishedImage[]): unknown {
   return images.map(({ target, identity }) => [target.triple, target.arch, identity]);
 }
 
-function bundleOpenMp(images: readonly FinishedImage[], options: BundleOptions, { toolchain }: Workshop): Bundle {
+function bundleOpenMp(images: readonly FinishedImage[], { toolchain }: Workshop): Bundle {
   const section = new Chunks();
   const imageBounds = images.flatMap(({ target, bytes }) => {
     const { pieces, imageOffset } = writeOffloadBinary({
       version: toolchain.offloadBinaryVersion,
-      imageKind: options.embedsBitcode ? ImageKind.bitcode : ImageKind.object,
+      imageKind: identify(rangeOf(bytes)) === "bitcode" ? ImageKind.bitcode : ImageKind.object,
       offloadKindCode: OPENMP_KIND_CODE,
       strings: [
         ["triple", target.triple],
@@ -61,18 +64,34 @@ function bundleOpenMp(images: readonly FinishedImage[], options: BundleOptions, 
   return { kind: "openmp", pieces: section.pieces, imageBounds };
 }
 
+/** The stock bundler reads these variables too. An older HIP runtime needs the older format. */
+function compressionOf(
+  options: BundleOptions,
+  { env, toolchain }: Workshop,
+): [version: 2 | 3, level: number] | undefined {
+  const variable = (name: string): number | undefined =>
+    env.OFFLOAD_BUNDLER_IGNORE_ENV_VAR !== "1" && /^-?\d+$/.test(env[name] ?? "") ? Number(env[name]) : undefined;
+  if (!options.isCompressed && variable("OFFLOAD_BUNDLER_COMPRESS") !== 1) return undefined;
+  const version = variable("COMPRESSED_BUNDLE_FORMAT_VERSION");
+  return [
+    version === 2 || version === 3 ? version : toolchain.compressedBundleVersion,
+    options.compressionLevel ?? variable("OFFLOAD_BUNDLER_COMPRESSION_LEVEL") ?? DEFAULT_COMPRESSION_LEVEL,
+  ];
+}
+
 async function bundleHip(
   images: readonly FinishedImage[],
-  { compressionLevel }: BundleOptions,
+  options: BundleOptions,
   shop: Workshop,
 ): Promise<readonly Uint8Array[]> {
   const { toolchain, cache, signal } = shop;
   const entries = images.map(({ target, bytes }) => ({ id: `hip-${target.triple}--${target.arch}`, contents: bytes }));
   const pieces = writeBundle([{ id: toolchain.bundleHostId, contents: new Uint8Array() }, ...entries], HIP_ALIGNMENT);
-  if (compressionLevel === undefined) return pieces;
-  const key = cacheKey("compressed bundle", toolchain.major, compressionLevel, identitiesOf(images));
+  const compression = compressionOf(options, shop);
+  if (!compression) return pieces;
+  const key = cacheKey("compressed bundle", toolchain.major, compression, identitiesOf(images));
   const compress = async (): Promise<{ bytes: Uint8Array }> => ({
-    bytes: await compressBundleInPool(pieces, toolchain.compressedBundleVersion, compressionLevel),
+    bytes: await compressBundleInPool(pieces, ...compression),
   });
   return [(await cache.obtain(key, signal, compress)).value.bytes];
 }
@@ -102,6 +121,6 @@ export async function bundleImages(
   options: BundleOptions,
   shop: Workshop,
 ): Promise<Bundle> {
-  if (kind === "openmp") return bundleOpenMp(images, options, shop);
+  if (kind === "openmp") return bundleOpenMp(images, shop);
   return { kind, pieces: await (kind === "hip" ? bundleHip : bundleCuda)(images, options, shop), imageBounds: [] };
 }

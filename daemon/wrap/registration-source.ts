@@ -9,6 +9,13 @@ import type { Release } from "../toolchain/releases.js";
 
 export type WrappedKind = "openmp" | "cuda" | "hip";
 
+export interface Registration {
+  readonly kind: WrappedKind;
+  readonly imageCount: number;
+  /** HIP's managed variables whose entries are too narrow to hold their pointer. */
+  readonly managedVariables: readonly string[];
+}
+
 export const PAYLOAD_SECTIONS: Readonly<Record<WrappedKind, string>> = {
   openmp: OFFLOAD_SECTION,
   cuda: ".nv_fatbin",
@@ -24,7 +31,7 @@ export function entrySectionOf(kind: WrappedKind, release: Release): string {
   return ENTRY_SECTIONS[release.hasUnifiedEntries ? "unified" : kind];
 }
 
-const UNIFIED_ENTRY = `
+const WIDE_ENTRY = `
   unsigned long reserved;
   unsigned short version, kind;
   unsigned flags;
@@ -33,7 +40,7 @@ const UNIFIED_ENTRY = `
   unsigned long size, data;
   void *auxiliary;`;
 
-const SPLIT_ENTRY = `
+const NARROW_ENTRY = `
   void *address;
   const char *name;
   unsigned long size;
@@ -43,7 +50,7 @@ const SPLIT_ENTRY = `
 function entryTable(kind: WrappedKind, release: Release): string {
   const section = entrySectionOf(kind, release);
   return `
-struct entry {${release.hasUnifiedEntries ? UNIFIED_ENTRY : SPLIT_ENTRY}
+struct entry {${release.hasWideEntries ? WIDE_ENTRY : NARROW_ENTRY}
 };
 
 /* Hidden, so that each shared library sees only its own entries. */
@@ -89,11 +96,28 @@ __attribute__((constructor(101))) static void register_images(void) {
 `;
 }
 
-function fatBinarySource(kind: "cuda" | "hip", release: Release): string {
+/** `name` has a character for each byte. */
+function stringLiteral(name: string): string {
+  return `"${name.replace(/[^\w.]/g, (byte) => `\\${byte.charCodeAt(0).toString(8).padStart(3, "0")}`)}"`;
+}
+
+/** The entry for `x` gives the address of `x.managed`, its first value. `x` itself is the pointer to set. */
+function managedTable(names: readonly string[]): string {
+  const declarations = names.map(
+    (name, n) => `extern char pointer${n}[] __asm__(${stringLiteral(name)}) __attribute__((weak));
+extern char value${n}[] __asm__(${stringLiteral(`${name}.managed`)}) __attribute__((weak));`,
+  );
+  return `${declarations.join("\n")}
+static const struct managed {
+  void *pointer, *value;
+} managed[] = {${names.map((_, n) => `{pointer${n}, value${n}}, `).join("")}{0, 0}};`;
+}
+
+function fatBinarySource(kind: "cuda" | "hip", release: Release, managedVariables: readonly string[]): string {
   const isHip = kind === "hip";
   return `${entryTable(kind, release)}
 #define IS_HIP ${Number(isHip)}
-#define HAS_UNIFIED_ENTRIES ${Number(release.hasUnifiedEntries)}
+#define HAS_WIDE_ENTRIES ${Number(release.hasWideEntries)}
 
 /* The offsets in a HIP bundle are multiples of 4096, so that the runtime can map each image. */
 static const char payload[1] __asm__(".fatbin_image")
@@ -119,16 +143,25 @@ void __hipRegisterSurface(void **, void *, const char *, const char *, int, int)
 void __hipRegisterTexture(void **, void *, const char *, const char *, int, int, int);
 
 enum { VARIABLE, MANAGED, SURFACE, TEXTURE };
+${release.hasWideEntries ? "" : managedTable(isHip ? managedVariables : [])}
 
 static void register_entry(const struct entry *e) {
   const int type = e->flags & 7, is_extern = e->flags >> 3 & 1, is_constant = e->flags >> 4 & 1;
-#if HAS_UNIFIED_ENTRIES
+#if HAS_WIDE_ENTRIES
   if (e->kind != ${isHip ? release.hipKindCode : 2}) return;
 #endif
   if (e->size == 0) __${kind}RegisterFunction(handle, e->address, e->name, e->name, -1, 0, 0, 0, 0, 0);
   else if (type == VARIABLE) __${kind}RegisterVar(handle, e->address, e->name, e->name, is_extern, e->size, is_constant, 0);
-#if HAS_UNIFIED_ENTRIES
+#if HAS_WIDE_ENTRIES
   else if (type == MANAGED) __${kind}RegisterManagedVar(handle, e->auxiliary, e->address, e->name, e->size, (int)e->data);
+#else
+  else if (type == MANAGED) {
+    /* The entry has no alignment either, but the first value is aligned at least as strictly. */
+    const unsigned long bits = (unsigned long)e->address | 4096;
+    for (unsigned long n = 0; n + 1 < sizeof managed / sizeof *managed; ++n)
+      if (managed[n].value == e->address && !is_extern)
+        __${kind}RegisterManagedVar(handle, managed[n].pointer, e->address, e->name, e->size, (int)(bits & -bits));
+  }
 #endif
 #if IS_HIP
   else if (type == SURFACE) __hipRegisterSurface(handle, e->address, e->name, e->name, (int)e->data, is_extern);
@@ -152,6 +185,6 @@ __attribute__((constructor(101))) static void register_images(void) {
 `;
 }
 
-export function registrationSource(kind: WrappedKind, release: Release, imageCount: number): string {
-  return kind === "openmp" ? openMpSource(release, imageCount) : fatBinarySource(kind, release);
+export function registrationSource({ kind, imageCount, managedVariables }: Registration, release: Release): string {
+  return kind === "openmp" ? openMpSource(release, imageCount) : fatBinarySource(kind, release, managedVariables);
 }

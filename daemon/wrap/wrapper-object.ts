@@ -7,7 +7,7 @@ import { OFFLOAD_SECTION } from "../images/offload-binary.js";
 import { required } from "../system/collections.js";
 import { currentState } from "../system/fingerprint.js";
 import type { Bundle } from "./bundles.js";
-import { HANDLE_SECTION, PAYLOAD_SECTIONS, registrationSource, type WrappedKind } from "./registration-source.js";
+import { HANDLE_SECTION, PAYLOAD_SECTIONS, type Registration, registrationSource } from "./registration-source.js";
 
 /** The name that the stock wrapper's object has in symbol tables. */
 const SOURCE_NAME = "offload.wrapper.module";
@@ -24,13 +24,12 @@ const FLAGS = [
 
 /** The registration code for any images of one kind. Only the first link with a toolchain compiles it. */
 export async function wrapperTemplate(
-  kind: WrappedKind,
-  imageCount: number,
+  registration: Registration,
   hostTriple: string | undefined,
   shop: Workshop,
 ): Promise<Uint8Array> {
   const { toolchain, cache, signal, env } = shop;
-  const source = registrationSource(kind, toolchain, imageCount);
+  const source = registrationSource(registration, toolchain);
   const compile = async (bench: Workbench): Promise<{ object: Uint8Array }> => {
     bench.write(SOURCE_NAME, [Buffer.from(source)]);
     const target = hostTriple ? [`--target=${hostTriple}`] : [];
