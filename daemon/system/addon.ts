@@ -16,6 +16,8 @@ export interface ElfSection {
   offset: number;
   /** Bytes in the file, so 0 for `.bss`. */
   size: number;
+  memorySize: number;
+  alignment: number;
   link: number;
   info: number;
   entrySize: number;
@@ -51,6 +53,13 @@ export interface Bitcode {
   embedded: Uint8Array[];
 }
 
+export interface BitcodeFunctions {
+  /** Those with a body and a calling convention other than C's. */
+  functions: { name: string; callingConvention: number }[];
+  /** A string attribute stands in it as key, NUL, value, NUL. */
+  attributes: string;
+}
+
 export interface PackedSymbols {
   /** Each ends in a NUL. */
   names: Uint8Array;
@@ -73,6 +82,7 @@ interface Addon {
   readArchive(range: Range): { isThin: boolean; members: { name: string; offset: number; size: number }[] };
   readOffloadBinaries(range: Range): OffloadEntry[];
   readBitcode(range: Range, embeddedSection: string): Bitcode;
+  readBitcodeFunctions(range: Range): BitcodeFunctions;
   readBitcodeSymbols(range: Range): PackedSymbols | undefined;
   spawn(options: SpawnOptions): number;
   /** The wait status, once the child has ended. */

@@ -96,6 +96,8 @@ Napi::Value read_elf(Arguments info) {
                                         .set("flags", section.flags)
                                         .set("offset", contents.start())
                                         .set("size", contents.size())
+                                        .set("memorySize", section.size)
+                                        .set("alignment", section.alignment)
                                         .set("link", section.link)
                                         .set("info", section.info)
                                         .set("entrySize", section.entry_size)
@@ -152,6 +154,15 @@ Napi::Value read_bitcode_module(Arguments info) {
       .set("sectionNames", to_array(env, bitcode.section_names, std::identity()))
       .set("embedded", to_array(env, bitcode.embedded, [&](const auto &bytes) { return to_buffer(env, bytes); }))
       .object;
+}
+
+Napi::Value read_bitcode_function_list(Arguments info) {
+  const Napi::Env env = info.Env();
+  const BitcodeFunctions found = read_bitcode_functions(to_source(info[0]));
+  const auto functions = to_array(env, found.functions, [&](const BitcodeFunction &function) {
+    return Record(env).set("name", function.name).set("callingConvention", function.calling_convention).object;
+  });
+  return Record(env).set("functions", functions).set("attributes", found.attributes).object;
 }
 
 Napi::Value read_bitcode_symbol_table(Arguments info) {
@@ -225,6 +236,7 @@ Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   exports.Set("readArchive", Napi::Function::New<guarded<read_archive_members>>(env));
   exports.Set("readOffloadBinaries", Napi::Function::New<guarded<read_offload_entries>>(env));
   exports.Set("readBitcode", Napi::Function::New<guarded<read_bitcode_module>>(env));
+  exports.Set("readBitcodeFunctions", Napi::Function::New<guarded<read_bitcode_function_list>>(env));
   exports.Set("readBitcodeSymbols", Napi::Function::New<guarded<read_bitcode_symbol_table>>(env));
   exports.Set("spawn", Napi::Function::New<guarded<spawn_child>>(env));
   exports.Set("reap", Napi::Function::New<guarded<reap_child>>(env));

@@ -3,6 +3,7 @@
 #include "scanner/bitstream.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 namespace offlink {
@@ -11,7 +12,7 @@ namespace {
 constexpr std::string_view kMagic = "BC\xC0\xDE";
 constexpr std::string_view kWrapperMagic = "\xDE\xC0\x17\x0B";
 
-enum BlockId { kBlockInfo = 0, kModule = 8, kConstants = 11, kIdentification = 13, kStrings = 23, kSymbols = 25 };
+enum BlockId { kBlockInfo = 0, kModule = 8, kAttributes = 10, kConstants = 11, kIdentification = 13, kStrings = 23, kSymbols = 25 };
 enum ModuleCode { kTriple = 2, kSectionName = 5, kVariable = 7, kFunction = 8, kAlias = 14, kIfunc = 15 };
 constexpr uint64_t kProducerCode = 1;
 constexpr uint64_t kSetTypeCode = 1;
@@ -133,6 +134,36 @@ Bitcode read_bitcode(const Source &source, std::string_view embedded_section) {
   });
   if (!has_module) bytes.fail("truncated or corrupt bitcode: it has no module", 0);
   result.size = bytes.start() == source.start() ? size : source.size();
+  return result;
+}
+
+BitcodeFunctions read_bitcode_functions(const Source &source) {
+  enum FunctionOperand { kNameOffset, kNameSize, kType, kConvention, kIsDeclaration };
+  const Source bytes = unwrap(source);
+  Bitstream stream(bytes);
+  BitcodeFunctions result;
+  std::vector<std::array<uint64_t, 3>> records;
+  std::optional<Source> strings;
+
+  const auto on_record = [&](uint64_t code) {
+    const std::vector<uint64_t> &values = stream.operands();
+    if (code == kFunction && values.size() > kIsDeclaration && values[kConvention] != 0 && !values[kIsDeclaration])
+      records.push_back({values[kNameOffset], values[kNameSize], values[kConvention]});
+  };
+  const auto on_block = [&](uint64_t id) {
+    if (id == kBlockInfo) walk_records(stream, [](uint64_t) {});
+    else if (id == kAttributes) walk_records(stream, [&](uint64_t) { result.attributes += stream.take_text(); });
+    else stream.skip();
+  };
+  for_each_top_block(bytes, stream, [&](uint64_t id) {
+    if (id == kModule) walk_block(stream, on_record, on_block);
+    else if (id == kStrings) walk_records(stream, [&](uint64_t) { strings = stream.blob(); });
+    else stream.skip();
+  });
+  if (!strings) return result;
+  CopyBudget budget(bytes);
+  for (const auto &[offset, size, convention] : records)
+    result.functions.push_back({std::string(budget.spend(strings->read(offset, size, "function name"))), convention});
   return result;
 }
 
