@@ -13,6 +13,11 @@ async function runOwnCommand(args: readonly string[], context: CommandContext): 
   return { type: "exit", status: await runProgram(args, context) };
 }
 
+async function runBundler(args: readonly string[], context: CommandContext): Promise<Ending> {
+  await (await import("./bundler.js")).bundler(context, args);
+  return { type: "exit", status: 0 };
+}
+
 /** With a linker named, `--version` and `--help` are a build system's questions for that linker. */
 function runLink(args: readonly string[], context: CommandContext): Promise<Ending> {
   const [only = "--help"] = args;
@@ -28,6 +33,8 @@ export async function dispatch(context: CommandContext): Promise<Ending> {
   try {
     if (program.endsWith("clang-linker-wrapper")) return await runLink(args, context);
     if (args[0] === "link") return await runLink(args.slice(1), context);
+    if (/clang-offload-bundler(-\d+)?$/.test(program)) return await runBundler(args, context);
+    if (args[0] === "bundler") return await runBundler(args.slice(1), context);
     return await runOwnCommand(args, context);
   } catch (error) {
     if (!(error instanceof UserError) && !caller.signal.aborted) log(`internal error: ${(error as Error).stack}`);

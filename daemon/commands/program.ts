@@ -1,4 +1,5 @@
-import { Command, CommanderError } from "commander";
+import { Command, CommanderError, Option } from "commander";
+import { IMAGE_FORMATS } from "../../client/results.js";
 import { installation } from "../system/installation.js";
 import { printable } from "../system/text.js";
 import { type CommandContext, printLines } from "./context.js";
@@ -7,6 +8,11 @@ import { start, status, stop } from "./lifecycle.js";
 
 const USAGE_STATUS = 2;
 const JSON_OPTION = ["--json", "print JSON"] as const;
+const ARCH_OPTION = ["--arch <arch>", "only images built for this arch, such as gfx90a or sm_90a"] as const;
+
+function collect(list: string, earlier: string[] = []): string[] {
+  return [...earlier, ...list.split(",")];
+}
 
 function examples(...lines: string[]): string {
   return `\nExamples:\n${lines.map((line) => `  ${line}`).join("\n")}`;
@@ -48,6 +54,43 @@ function buildProgram(context: CommandContext): Command {
     "link as clang-linker-wrapper does, with its arguments",
     "offlink link --linker-path=/usr/bin/ld -shared a.o b.o -o libab.so",
   );
+  // These load their code when they run, which spares the other commands the decompressors.
+  command(
+    "images <paths...>",
+    "list the device images in files, folders and wheels",
+    "offlink images librocrand.so.1",
+    "offlink images app --arch gfx90a --kernels",
+  )
+    .option(...ARCH_OPTION)
+    .option("--kernels", "list each image's kernels, with their registers and shared memory")
+    .option(...JSON_OPTION)
+    .action(async (paths, options) => (await import("./images.js")).images(context, paths, options));
+  command(
+    "check <paths...>",
+    "tell whether programs and libraries run on a GPU; exit 0 for yes, 1 for no",
+    "offlink check app",
+    "offlink check torch.whl --gpu sm_90 --gpu gfx90a:xnack+",
+  )
+    .option("--gpu <gpu>", "a GPU, such as gfx90a or sm_90; the default is this machine's", collect)
+    .option(...JSON_OPTION)
+    .action(async (paths, options) => (await import("./check.js")).check(context, paths, options));
+  command(
+    "extract <file>",
+    "write device images out, decompressed",
+    "offlink extract kernel.o --arch gfx90a -o - | llvm-dis",
+    "offlink extract libcurand.so.10 --gpu sm_86 --out-dir images",
+  )
+    .option(...ARCH_OPTION)
+    .addOption(new Option("--gpu <gpu>", "only the best image for this GPU from each container").conflicts("arch"))
+    .addOption(new Option("--format <format>", "only images in this format").choices(IMAGE_FORMATS))
+    .option("--bundle", "write an offload bundle, whether one image matches or many")
+    .addOption(
+      new Option("-o, --output <file>", "write the one image that matches; - is standard output").conflicts("outDir"),
+    )
+    .option("--out-dir <folder>", "write a file for each image")
+    .action(async (file, options) => (await import("./extract.js")).extract(context, file, options));
+  // As with link, dispatch.ts runs it.
+  command("bundler <arguments...>", "do as clang-offload-bundler does, with its arguments", "offlink bundler --help");
   command(
     "explain [output]",
     "tell what the last link reused, what it redid and why",

@@ -1,6 +1,10 @@
 import { alignUp, Chunks, littleEndian64 } from "../system/bytes.js";
-import { canonicalArch, type Target } from "../targets/target.js";
+import { getOrCreate } from "../system/collections.js";
+import { canonicalArch, parseTargetId, type Target } from "../targets/target.js";
 import { BUNDLE_MAGIC } from "./identify.js";
+
+/** Of the entries in a bundle that HIP loads, and of the bundles in a section. */
+export const HIP_BUNDLE_ALIGNMENT = 4096;
 
 export interface BundleId extends Target {
   /** `host`, `hip`, `hipv4`, `openmp` and so on. */
@@ -16,11 +20,50 @@ export interface BundleEntry {
  * An ID is `kind-cpu-vendor-os[-environment]-arch`. Older tools leave the environment out, and an
  * arch may hold dashes itself, so the fifth field's look decides.
  */
-export function parseBundleId(id: string): BundleId {
+function splitBundleId(id: string): { kind: string; fields: string[]; environment?: string; arch: string } {
   const [kind = "", cpu = "", vendor = "", os = "", ...rest] = id.split("-");
-  const environment = /^(gfx|sm_|amdgcnspirv)/i.test(rest[0] ?? "") ? "" : (rest.shift() ?? "");
-  const triple = [cpu, vendor, os, ...(environment === "" || environment === "unknown" ? [] : [environment])].join("-");
-  return { kind, triple, arch: canonicalArch(rest.join("-")) };
+  const environment = /^(gfx|sm_|amdgcnspirv)/i.test(rest[0] ?? "") ? undefined : rest.shift();
+  return { kind, fields: [cpu, vendor, os], environment, arch: rest.join("-") };
+}
+
+export function parseBundleId(id: string): BundleId {
+  const { kind, fields, environment, arch } = splitBundleId(id);
+  const triple = [...fields, ...(environment && environment !== "unknown" ? [environment] : [])].join("-");
+  return { kind, triple, arch: canonicalArch(arch) };
+}
+
+/** The ID as LLVM 22's bundler stores it or, for a triple of three fields, which 22 damages, as 19's does. */
+export function storedBundleId(id: string): string {
+  const { kind, fields, environment, arch } = splitBundleId(id);
+  const stored = environment === undefined || fields[2] === "amdhsa" ? "" : environment || "unknown";
+  return [kind, ...fields.map((field) => field || "unknown"), stored, arch.toLowerCase()].join("-");
+}
+
+/**
+ * Finds the entries that one bundle may not hold together: two for one target, or two for one
+ * processor of which only one states some feature, since a GPU would then fit both.
+ */
+export class Composition {
+  private readonly idsByProcessor = new Map<string, Map<string, string>>();
+
+  /** Returns the earlier ID that this one breaks a rule with, and then leaves it out. */
+  add(id: string): string | undefined {
+    const { kind, triple, arch } = parseBundleId(id);
+    const { processor, features } = parseTargetId(arch);
+    const peers = getOrCreate(this.idsByProcessor, `${kind} ${triple} ${processor}`, () => new Map<string, string>());
+    // Those that are in agree with each other, so the first speaks for all.
+    const [[firstArch, firstId] = [arch, undefined]] = peers;
+    const agrees = [...parseTargetId(firstArch).features.keys()].join() === [...features.keys()].join();
+    const rival = agrees ? peers.get(arch) : firstId;
+    if (rival === undefined) peers.set(arch, id);
+    return rival;
+  }
+}
+
+/** `comment` is what starts a comment in the entries' language. */
+export function writeTextBundle(entries: readonly BundleEntry[], comment: string): Uint8Array[] {
+  const marker = (word: string, id: string): Buffer => Buffer.from(`\n${comment} ${BUNDLE_MAGIC}__${word}__ ${id}\n`);
+  return entries.flatMap(({ id, contents }) => [marker("START", id), contents, marker("END", id)]);
 }
 
 /** The binary form of clang-offload-bundler's output. */

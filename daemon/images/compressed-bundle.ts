@@ -4,14 +4,7 @@ import { pooled } from "../system/pool.js";
 import { COMPRESSED_BUNDLE_MAGIC } from "./identify.js";
 
 export const DEFAULT_COMPRESSION_LEVEL = 3;
-const ZSTD_METHOD = 1;
-
-let zstd: Promise<typeof import("@bokuweb/zstd-wasm")> | undefined;
-
-function loadZstd(): NonNullable<typeof zstd> {
-  zstd ??= import("@bokuweb/zstd-wasm").then((library) => library.init().then(() => library));
-  return zstd;
-}
+export const ZSTD_METHOD = 1;
 
 /** Version 2 has sizes of 32 bits, and version 3 of 64. */
 export async function compressBundle(
@@ -20,7 +13,8 @@ export async function compressBundle(
   level: number,
 ): Promise<Uint8Array> {
   const bundle = Buffer.concat(pieces);
-  const frame = (await loadZstd()).compress(bundle, level);
+  // Loaded late, since few links compress.
+  const frame = (await import("./zstd.js")).encodeFrame(bundle, level);
   const sizeWidth = version === 2 ? 4 : 8;
   const sizes = [16 + 2 * sizeWidth + frame.length, bundle.length].map((size) =>
     littleEndian64(size).subarray(0, sizeWidth),

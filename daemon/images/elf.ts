@@ -1,13 +1,16 @@
 import { addon, type Elf, type Range } from "../system/addon.js";
 import { AMD_PROCESSOR_CODES } from "../targets/amd-processors.js";
-import { formatTargetId, type Target } from "../targets/target.js";
+import { AMD_TRIPLE, formatTargetId, NVIDIA_TRIPLE, type Target } from "../targets/target.js";
 
 export const ElfType = { relocatable: 1, executable: 2, shared: 3 } as const;
 export const Machine = { x86_64: 62, aarch64: 183, cuda: 190, amdgpu: 224 } as const;
 export const SectionType = {
+  programBits: 1,
   symbols: 2,
   relocations: 4,
+  dynamic: 6,
   note: 7,
+  noBits: 8,
   initArray: 14,
   finiArray: 15,
   offloading: 0x6fff4c0b,
@@ -37,12 +40,12 @@ function amdArch({ flags, abiVersion }: Elf): string {
 export function targetOfElf(elf: Elf): Target | undefined {
   switch (elf.machine) {
     case Machine.amdgpu:
-      return { triple: "amdgcn-amd-amdhsa", arch: amdArch(elf) };
+      return { triple: AMD_TRIPLE, arch: amdArch(elf) };
     case Machine.cuda: {
       const isOldLayout = elf.abiVersion < 8;
       const suffix = isOldLayout && elf.flags & 0x800 ? "a" : "";
       return {
-        triple: "nvptx64-nvidia-cuda",
+        triple: NVIDIA_TRIPLE,
         arch: `sm_${(isOldLayout ? elf.flags : elf.flags >> 8) & 0xff}${suffix}`,
       };
     }

@@ -1,20 +1,45 @@
+import type { OffloadKind } from "../../client/results.js";
+import { addon, type Range } from "../system/addon.js";
 import { alignUp, Chunks, littleEndian64 } from "../system/bytes.js";
-import { required, unique } from "../system/collections.js";
-import { compareText } from "../system/text.js";
+import { required } from "../system/collections.js";
+import { canonicalArch, type Target } from "../targets/target.js";
 import { OFFLOAD_BINARY_MAGIC } from "./identify.js";
+import { within } from "./range.js";
+import { buildStringTable } from "./string-table.js";
 
-export type OffloadKind = "openmp" | "cuda" | "hip" | "sycl";
+export type { OffloadKind };
 
 export const OFFLOAD_SECTION = ".llvm.offloading";
 export const ImageKind = { object: 1, bitcode: 2 } as const;
 /** On an entry of version 2 that holds strings and no image. */
-export const ENTRY_IS_METADATA = 1;
+const ENTRY_IS_METADATA = 1;
 
 /** HIP was 3 up to LLVM 20, and the format's version did not change with it. */
 const KIND_BY_CODE: Readonly<Record<number, OffloadKind>> = { 1: "openmp", 2: "cuda", 3: "hip", 4: "hip", 8: "sycl" };
 
-export function offloadKindOf(code: number): OffloadKind | null {
-  return KIND_BY_CODE[code] ?? null;
+export interface OffloadImage extends Target {
+  readonly kind: OffloadKind | null;
+  readonly kindCode: number;
+  readonly features: string;
+  readonly range: Range;
+}
+
+/** The images of OffloadBinaries that stand end to end. */
+export function readOffloadImages(range: Range): OffloadImage[] {
+  const entries = addon
+    .readOffloadBinaries(range)
+    .filter(({ version, flags }) => version === 1 || !(flags & ENTRY_IS_METADATA));
+  return entries.map((entry) => {
+    const strings = new Map(entry.strings);
+    return {
+      triple: strings.get("triple") ?? "",
+      arch: canonicalArch(strings.get("arch") ?? ""),
+      features: strings.get("feature") ?? "",
+      kind: KIND_BY_CODE[entry.offloadKind] ?? null,
+      kindCode: entry.offloadKind,
+      range: within(range, entry),
+    };
+  });
 }
 
 export interface OffloadBinaryContents {
@@ -28,22 +53,9 @@ export interface OffloadBinaryContents {
 const HEADER_SIZE = 32;
 const ENTRY_SIZE = 40;
 
-/** As LLVM's string table builder does it: by reversed text, descending, with tails shared. */
-function buildStringTable(strings: readonly string[]): { table: Buffer; offsets: Map<string, number> } {
-  const reversed = (text: string): string => [...text].reverse().join("");
-  const offsets = new Map([["", 0]]);
-  let table = "\0";
-  for (const text of unique(strings).sort((a, b) => compareText(reversed(b), reversed(a)))) {
-    if (text === "") continue;
-    if (!table.endsWith(`${text}\0`)) table += `${text}\0`;
-    offsets.set(text, Buffer.byteLength(table) - Buffer.byteLength(text) - 1);
-  }
-  return { table: Buffer.from(table), offsets };
-}
-
 export function writeOffloadBinary(contents: OffloadBinaryContents): { pieces: Uint8Array[]; imageOffset: number } {
   const { version, strings, image } = contents;
-  const { table, offsets } = buildStringTable(strings.flat());
+  const { table, offsets } = buildStringTable(strings.flat(), "utf8");
   const pairsOffset = HEADER_SIZE + ENTRY_SIZE;
   const tableOffset = pairsOffset + strings.length * (version === 1 ? 16 : 24);
   const imageOffset = alignUp(tableOffset + table.length, 8);

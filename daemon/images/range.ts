@@ -29,3 +29,45 @@ export function readRange({ origin, offset, size }: Range): Buffer {
 export function readStart(range: Range, size: number): Buffer {
   return readRange({ ...range, size: Math.min(size, range.size) });
 }
+
+/** `at` counts from the range's start. `what` names the part in the error, should it not fit. */
+export function slice(range: Range, at: number, size: number, what: string): Range {
+  if (size < 0 || at + size > range.size) throw noRoom(what, range.offset + Math.min(at, range.size));
+  return { origin: range.origin, offset: range.offset + at, size };
+}
+
+export function noRoom(what: string, offset: number): Error {
+  return formatError(`truncated or corrupt: no room for the ${what}`, offset);
+}
+
+export function readAt(range: Range, at: number, size: number, what: string): Buffer {
+  return readRange(slice(range, at, size, what));
+}
+
+export function restOf({ origin, offset, size }: Range, at: number): Range {
+  return { origin, offset: offset + at, size: size - at };
+}
+
+const ZEROS = Buffer.alloc(4096);
+
+/** Linkers pad between the containers that they join. */
+export function skipZeros(range: Range): Range {
+  for (let rest = range; ; rest = restOf(rest, ZEROS.length)) {
+    const chunk = readStart(rest, ZEROS.length);
+    if (chunk.equals(ZEROS)) continue;
+    let first = 0;
+    while (chunk[first] === 0) first++;
+    return restOf(rest, first);
+  }
+}
+
+/** Inexact past 2^53, where any size or offset is out of bounds anyway. */
+export function readU64(bytes: Buffer, at: number): number {
+  return bytes.readUInt32LE(at) + bytes.readUInt32LE(at + 4) * 2 ** 32;
+}
+
+/** Text up to a NUL or the end. */
+export function cString(bytes: Buffer, at: number, encoding: "latin1" | "utf8" = "latin1"): string {
+  const end = bytes.indexOf(0, at);
+  return bytes.toString(encoding, at, end < 0 ? bytes.length : end);
+}

@@ -3,7 +3,8 @@
 import { parseBundleId } from "../images/bundle.js";
 import { ElfType, SECTION_IS_LOADED, SectionType } from "../images/elf.js";
 import { BUNDLE_MAGIC, identify } from "../images/identify.js";
-import { ENTRY_IS_METADATA, OFFLOAD_SECTION, type OffloadKind, offloadKindOf } from "../images/offload-binary.js";
+import { splitJoinedModules } from "../images/joined-modules.js";
+import { OFFLOAD_SECTION, type OffloadKind, readOffloadImages } from "../images/offload-binary.js";
 import { rangeOf, readRange, readStart, within } from "../images/range.js";
 import { readSymbols } from "../images/symbols.js";
 import { type Piece, walkFile } from "../images/walk.js";
@@ -14,7 +15,7 @@ import { type Derived, FileMemo } from "../system/file-memo.js";
 import { statIfAny } from "../system/files.js";
 import { fingerprintOf } from "../system/fingerprint.js";
 import { pooled } from "../system/pool.js";
-import { canonicalArch, type Target } from "../targets/target.js";
+import type { Target } from "../targets/target.js";
 import { readImage } from "./extract.js";
 import { type LinkerScript, parseLinkerScript } from "./linker-script.js";
 
@@ -111,33 +112,16 @@ export function describeImage(range: Range, location: Omit<ImageLocation, "offse
 }
 
 function imagesInBinaries(range: Range, location: Omit<ImageLocation, "offset" | "size">): DeviceImage[] {
-  const entries = addon
-    .readOffloadBinaries(range)
-    .filter(({ version, flags }) => version === 1 || !(flags & ENTRY_IS_METADATA));
-  return entries.map((entry) => {
-    const strings = new Map(entry.strings);
-    return {
-      triple: strings.get("triple") ?? "",
-      arch: canonicalArch(strings.get("arch") ?? ""),
-      features: strings.get("feature") ?? "",
-      kind: offloadKindOf(entry.offloadKind),
-      kindCode: entry.offloadKind,
-      ...describeImage(within(range, entry), location),
-    };
-  });
+  return readOffloadImages(range).map(({ range: image, ...labels }) => ({
+    ...labels,
+    ...describeImage(image, location),
+  }));
 }
 
-/** `ld -r` joins the older driver's sections end to end, with nothing to mark where each module begins. */
 function imagesInBundleSection(id: string, range: Range, path: string): DeviceImage[] {
   const { kind, triple, arch } = parseBundleId(id);
-  const images: DeviceImage[] = [];
-  for (let rest = range; kind.startsWith("hip") && rest.size > 0; ) {
-    const contents = describeImage(rest, { path });
-    images.push({ triple, arch, features: "", kind: "hip", ...contents });
-    rest = { ...rest, offset: rest.offset + contents.location.size, size: rest.size - contents.location.size };
-    if (identify(rest) !== "bitcode") break;
-  }
-  return images;
+  const modules = kind.startsWith("hip") ? splitJoinedModules(range) : [];
+  return modules.map((module) => ({ triple, arch, features: "", kind: "hip", ...describeImage(module, { path }) }));
 }
 
 interface Findings extends Pick<HostObject, "images" | "entrySections"> {

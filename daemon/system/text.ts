@@ -17,6 +17,12 @@ export function compareText(a: string, b: string): number {
   return a < b ? -1 : Number(a > b);
 }
 
+/** The same, but with sm_90 before sm_100. */
+export function compareNaturally(a: string, b: string): number {
+  const padded = (text: string): string => text.replace(/(?<=gfx)[\da-f]+|\d+/g, (digits) => digits.padStart(8, "0"));
+  return compareText(padded(a), padded(b));
+}
+
 export function splitOnce(text: string, separator: string): [before: string, after: string | undefined] {
   const at = text.indexOf(separator);
   return at < 0 ? [text, undefined] : [text.slice(0, at), text.slice(at + separator.length)];

@@ -13,3 +13,27 @@ export const AMD_PROCESSOR_CODES: Readonly<Record<string, number>> = {
   "gfx9-generic": 0x51, "gfx9-4-generic": 0x5f, "gfx10-1-generic": 0x52, "gfx10-3-generic": 0x53,
   "gfx11-generic": 0x54, "gfx12-generic": 0x59,
 };
+
+/** The processors that each generic target's code runs on. */
+const GENERIC_TARGETS: Readonly<Record<string, RegExp>> = {
+  "gfx9-generic": /^gfx90[02469c]$/,
+  "gfx9-4-generic": /^gfx9(4[012]|50)$/,
+  "gfx10-1-generic": /^gfx101[0-3]$/,
+  "gfx10-3-generic": /^gfx103[0-6]$/,
+  "gfx11-generic": /^gfx11[05][0-3]$/,
+  "gfx12-generic": /^gfx120[01]$/,
+};
+
+export function genericTargetOf(processor: string): string | undefined {
+  return Object.keys(GENERIC_TARGETS).find((name) => GENERIC_TARGETS[name]?.test(processor));
+}
+
+const FEATURES = {
+  sramecc: /^gfx(90[68a]|9[45].|125.)$/,
+  xnack: /^gfx(801|810|9..|101.|125.)$/,
+} as const;
+
+/** The features that are either on or off on a GPU with this processor. */
+export function featuresOf(processor: string): (keyof typeof FEATURES)[] {
+  return (["sramecc", "xnack"] as const).filter((name) => FEATURES[name].test(processor));
+}

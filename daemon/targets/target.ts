@@ -6,6 +6,9 @@ export interface Target {
   readonly arch: string;
 }
 
+export const AMD_TRIPLE = "amdgcn-amd-amdhsa";
+export const NVIDIA_TRIPLE = "nvptx64-nvidia-cuda";
+
 export type Family = "amdgpu" | "nvptx" | "host";
 
 export interface TargetId {

@@ -2,7 +2,7 @@ import { dirname } from "node:path";
 import { cacheKey } from "../cache/cache.js";
 import { Workbench } from "../device/workbench.js";
 import type { Workshop } from "../device/workshop.js";
-import { writeBundle } from "../images/bundle.js";
+import { HIP_BUNDLE_ALIGNMENT, writeBundle } from "../images/bundle.js";
 import { compressBundleInPool, DEFAULT_COMPRESSION_LEVEL } from "../images/compressed-bundle.js";
 import { identify } from "../images/identify.js";
 import { ImageKind, type OffloadKind, writeOffloadBinary } from "../images/offload-binary.js";
@@ -38,7 +38,6 @@ export interface BundleOptions {
   readonly compressionLevel: number | undefined;
 }
 
-const HIP_ALIGNMENT = 4096;
 const OPENMP_KIND_CODE = 1;
 
 function identitiesOf(images: readonly FinishedImage[]): unknown {
@@ -86,7 +85,10 @@ async function bundleHip(
 ): Promise<readonly Uint8Array[]> {
   const { toolchain, cache, signal } = shop;
   const entries = images.map(({ target, bytes }) => ({ id: `hip-${target.triple}--${target.arch}`, contents: bytes }));
-  const pieces = writeBundle([{ id: toolchain.bundleHostId, contents: new Uint8Array() }, ...entries], HIP_ALIGNMENT);
+  const pieces = writeBundle(
+    [{ id: toolchain.bundleHostId, contents: new Uint8Array() }, ...entries],
+    HIP_BUNDLE_ALIGNMENT,
+  );
   const compression = compressionOf(options, shop);
   if (!compression) return pieces;
   const key = cacheKey("compressed bundle", toolchain.major, compression, identitiesOf(images));

@@ -1,0 +1,23 @@
+/** What the commands that inspect binaries print alike. */
+
+import { isUtf8 } from "node:buffer";
+import { asBuffer } from "../system/bytes.js";
+import { UserError } from "../system/errors.js";
+import { printable } from "../system/text.js";
+import type { CommandContext } from "./context.js";
+
+const ERROR_STATUS = 2;
+
+/** For errors that did not stop the command. */
+export async function reportErrors(context: CommandContext, errors: readonly string[]): Promise<void> {
+  if (errors.length === 0) return;
+  context.status = ERROR_STATUS;
+  await context.caller.write(2, printable(errors.map((error) => `offlink: error: ${error}\n`).join("")));
+}
+
+/** A pipe or a file gets the bytes as they are, and a terminal only what is safe to show. */
+export async function printBytes({ caller }: CommandContext, bytes: Uint8Array): Promise<void> {
+  if (!caller.stdoutIsTerminal) return caller.write(1, bytes);
+  if (bytes.includes(0) || !isUtf8(bytes)) throw new UserError("the output is binary; send it to a pipe or a file");
+  return caller.write(1, printable(asBuffer(bytes).toString()));
+}

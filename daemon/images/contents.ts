@@ -1,0 +1,178 @@
+/** Bytes that may be stored compressed, and are decompressed only as far as somebody reads. */
+
+import { createRequire } from "node:module";
+import * as zlib from "node:zlib";
+import type { Range } from "../system/addon.js";
+import { errorCode, formatError } from "../system/errors.js";
+import type { Budget } from "./budget.js";
+import { rangeOf, readRange, readStart, slice } from "./range.js";
+import { decodeBlocks, MAX_BLOCK_SIZE, MAX_ZSTD_MEMORY, measureFrame } from "./zstd.js";
+
+export interface Contents {
+  readonly size: number;
+  readonly isCompressed: boolean;
+  /** The bytes as they are stored. Compressed contents share them with their parts. */
+  readonly stored: Range;
+  /** As many of the first `size` bytes as there are. */
+  start(size: number): Buffer;
+  open(): Range;
+  /** The caller has checked the bounds. */
+  part(at: number, size: number): Contents;
+}
+
+export class Plain implements Contents {
+  readonly isCompressed = false;
+  readonly size: number;
+
+  constructor(readonly stored: Range) {
+    this.size = stored.size;
+  }
+
+  start(size: number): Buffer {
+    return readStart(this.stored, size);
+  }
+
+  open(): Range {
+    return this.stored;
+  }
+
+  part(at: number, size: number): Contents {
+    return new Plain(slice(this.stored, at, size, "entry"));
+  }
+}
+
+export type Method = "zlib" | "deflate" | "zstd" | "lz4";
+
+/** The most that each method can shrink its input. */
+const MAX_RATIO: Readonly<Record<Method, number>> = { zlib: 1032, deflate: 1032, zstd: MAX_BLOCK_SIZE / 4, lz4: 255 };
+/** What a Buffer holds in Node 20, less the spare byte that zlib is given. */
+const MAX_SIZE = 2 ** 32 - 2;
+/** A reader that comes back for more gets this many times as much, so that little is decoded twice. */
+const GROWTH = 4;
+
+/** More than enough deflated bytes to give `size` plain ones, for any encoder that stores what it cannot shrink. */
+function deflatedBound(size: number): number {
+  return size + Math.ceil(size / 8) + 1024;
+}
+
+export class Compressed implements Contents {
+  readonly isCompressed = true;
+  private decoded: Buffer = Buffer.alloc(0);
+  private inflatedInput = 0;
+
+  constructor(
+    private readonly method: Method,
+    readonly stored: Range,
+    readonly size: number,
+    private readonly budget: Budget,
+  ) {
+    if (size > stored.size * MAX_RATIO[method]) throw this.corrupt(`it cannot hold the ${size} bytes that it claims`);
+  }
+
+  start(size: number): Buffer {
+    const wanted = Math.min(size, this.size);
+    if (wanted > this.decoded.length) {
+      this.decoded = this.decodeChecked(Math.min(this.size, Math.max(wanted, GROWTH * this.decoded.length)));
+    }
+    return this.decoded.subarray(0, wanted);
+  }
+
+  open(): Range {
+    return rangeOf(this.start(this.size));
+  }
+
+  part(at: number, size: number): Contents {
+    const start = (count: number): Buffer => this.start(at + Math.min(count, size)).subarray(at);
+    return {
+      size,
+      isCompressed: true,
+      stored: this.stored,
+      start,
+      open: () => rangeOf(start(size)),
+      part: (innerAt, innerSize) => this.part(at + innerAt, innerSize),
+    };
+  }
+
+  /** How many of the stored bytes the stream takes, where no header tells. */
+  storedSize(): number {
+    if (this.method === "zstd") return measureFrame(this.stored).size;
+    this.open();
+    return this.inflatedInput;
+  }
+
+  private corrupt(what: string): Error {
+    return formatError(`corrupt ${this.method} data: ${what}`, this.stored.offset);
+  }
+
+  private decodeChecked(wanted: number): Buffer {
+    let bytes: Buffer;
+    try {
+      bytes = this.decode(wanted);
+    } catch (error) {
+      throw errorCode(error) === "EFORMAT" ? error : this.corrupt("it cannot be decompressed");
+    }
+    if (bytes.length < wanted || bytes.length > this.size) throw this.corrupt("its size is not the stated one");
+    return bytes;
+  }
+
+  private reserve(size: number, limit: number): void {
+    if (size > limit)
+      throw formatError(
+        `decompresses to more than the limit of ${Math.round(limit / 2 ** 20)} MiB for ${this.method}`,
+        this.stored.offset,
+      );
+    this.budget.addBytes(size, this.stored.offset);
+  }
+
+  /** May give more than is wanted. */
+  private decode(wanted: number): Buffer {
+    if (this.method === "zstd") return this.decodeZstd(wanted);
+    return this.method === "lz4" ? this.decodeLz4() : this.inflate(wanted);
+  }
+
+  private decodeZstd(wanted: number): Buffer {
+    // A block may hold less than the most that it can.
+    for (let count = Math.ceil(wanted / MAX_BLOCK_SIZE); ; count *= 2) {
+      const blocks = measureFrame(this.stored, wanted === this.size ? undefined : count);
+      const capacity = blocks.isWhole ? this.size : Math.min(this.size, count * MAX_BLOCK_SIZE);
+      this.reserve(capacity + blocks.size, MAX_ZSTD_MEMORY);
+      const bytes = decodeBlocks(this.stored, blocks, capacity);
+      if (bytes.length >= wanted || blocks.isWhole) return bytes;
+    }
+  }
+
+  private decodeLz4(): Buffer {
+    this.reserve(this.size, MAX_SIZE);
+    const { uncompressSync }: typeof import("lz4-napi") = createRequire(import.meta.url)("lz4-napi");
+    const sizePrefix = Buffer.alloc(4);
+    sizePrefix.writeUInt32LE(this.size);
+    return uncompressSync(Buffer.concat([sizePrefix, readRange(this.stored)]));
+  }
+
+  private inflate(wanted: number): Buffer {
+    const input = { ...this.stored, size: Math.min(this.stored.size, deflatedBound(wanted)) };
+    const capacity = Math.min(this.size, input.size * MAX_RATIO[this.method]);
+    this.reserve(capacity, MAX_SIZE);
+    const isWhole = wanted === this.size;
+    const { buffer, engine } = (this.method === "zlib" ? zlib.inflateSync : zlib.inflateRawSync)(readRange(input), {
+      info: true,
+      maxOutputLength: capacity,
+      // One chunk for a whole stream spares a copy.
+      chunkSize: Math.max(zlib.constants.Z_DEFAULT_CHUNK, wanted + 1),
+      finishFlush: isWhole ? zlib.constants.Z_FINISH : zlib.constants.Z_SYNC_FLUSH,
+    }) as unknown as { buffer: Buffer; engine: zlib.Zlib };
+    if (isWhole) this.inflatedInput = engine.bytesWritten;
+    // A start that is the whole output leaves the stream's end unchecked.
+    return isWhole ? buffer : buffer.subarray(0, this.size - 1);
+  }
+}
+
+/** An offset within decompressed or decoded bytes means nothing in the file, so the error also says where they are. */
+export function inside<T>(what: string, offset: number, read: () => T): T {
+  try {
+    return read();
+  } catch (error) {
+    if (errorCode(error) !== "EFORMAT") throw error;
+    throw formatError(`${(error as Error).message}, in the ${what}`, offset);
+  }
+}
