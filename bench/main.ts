@@ -1,7 +1,8 @@
 /** Usage: npm run bench -- [SUITE]... Prints a Markdown table for each suite. */
 
 import { cpus } from "node:os";
-import { formatMs, type Suite } from "./measure.js";
+import { formatDuration } from "../daemon/system/text.js";
+import type { Suite } from "./measure.js";
 
 const SUITES: Readonly<Record<string, () => Promise<{ suite: Suite }>>> = {
   small: () => import("./small.js"),
@@ -21,7 +22,7 @@ for (const name of names) {
     compare: ({ name, offlinkMs, baseline, baselineMs }) => {
       const ratio = baselineMs / offlinkMs;
       console.log(
-        `| ${name} | ${formatMs(offlinkMs)} | ${baseline} | ${formatMs(baselineMs)} | ${ratio.toFixed(ratio < 10 ? 2 : 0)}x |`,
+        `| ${name} | ${formatDuration(offlinkMs)} | ${baseline} | ${formatDuration(baselineMs)} | ${ratio.toFixed(ratio < 10 ? 2 : 0)}x |`,
       );
     },
     note: (name, value) => console.log(`| ${name} | ${value} | | | |`),

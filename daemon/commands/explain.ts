@@ -1,6 +1,6 @@
-import { type LinkReport, loadReport, type TargetReport } from "../link/report.js";
+import { type LinkReport, loadReport, type RecompiledReport, type TargetReport } from "../link/report.js";
 import { UserError } from "../system/errors.js";
-import { listSome } from "../system/text.js";
+import { formatDuration, listSome, plural } from "../system/text.js";
 import { nameOf } from "../targets/target.js";
 import { type CommandContext, printJson, printLines } from "./context.js";
 
@@ -11,23 +11,46 @@ const OUTCOMES: Readonly<Record<LinkReport["outcome"], string>> = {
   "stock-wrapper": "went to the stock wrapper",
 };
 
-function duration(ms: number): string {
-  return ms < 1000 ? `${ms.toFixed(ms < 10 ? 1 : 0)} ms` : `${(ms / 1000).toFixed(1)} s`;
+const MOST_PARTITIONS = 8;
+
+function describeWork({ isReused, mode, partitionCount, recompiled }: TargetReport): string {
+  if (isReused) return "image reused";
+  if (mode === "whole-program") return "linked as a whole program";
+  return `${plural(partitionCount, "partition")}, ${partitionCount - recompiled.length} reused and ${recompiled.length} recompiled`;
+}
+
+function describePartition({ kind, roots, causes, durationMs }: RecompiledReport): string {
+  const cause = causes.length > 0 ? `, after a change in ${listSome(causes)}` : "";
+  return `${formatDuration(durationMs).padStart(9)}  ${kind === "code" ? "" : `${kind}: `}${listSome(roots)}${cause}`;
 }
 
 function describeTarget(target: TargetReport): string[] {
-  const changed = target.changedInputs?.length ? [`  changed: ${listSome(target.changedInputs, 8)}`] : [];
-  return [`${nameOf(target)}: ${target.isReused ? "image reused" : "linked as a whole program"}`, ...changed];
+  const { changedInputs, wholeProgramReason, sharedKernels, recompiled } = target;
+  const unlisted = recompiled.length - MOST_PARTITIONS;
+  return [
+    `${nameOf(target)}: ${describeWork(target)}`,
+    ...(wholeProgramReason ? [`  no partitions, because ${wholeProgramReason}`] : []),
+    ...(changedInputs?.length ? [`  changed: ${listSome(changedInputs, 8)}`] : []),
+    ...(sharedKernels.length > 0
+      ? [`  compiled together, as they use function pointers or call machine code: ${listSome(sharedKernels)}`]
+      : []),
+    ...recompiled.slice(0, MOST_PARTITIONS).map(describePartition),
+    ...(unlisted > 0 ? [`           and ${unlisted} quicker ones, which --json lists`] : []),
+  ];
 }
 
 function describe(report: LinkReport): string[] {
-  const steps = report.steps.filter(({ target }) => target === "");
+  const steps = [
+    ...report.steps.toSorted((a, b) => a.startMs - b.startMs),
+    { name: "in all", target: "", durationMs: report.totalMs },
+  ];
   return [
     `${report.output} ${OUTCOMES[report.outcome]} at ${report.finishedAt}${report.reason ? `: ${report.reason}` : ""}`,
     ...report.targets.flatMap((target) => ["", ...describeTarget(target)]),
     "",
-    ...[...steps, { name: "in all", durationMs: report.totalMs }].map(
-      ({ name, durationMs }) => `${duration(durationMs).padStart(9)}  ${name}`,
+    ...steps.map(
+      ({ name, target, durationMs }) =>
+        `${formatDuration(durationMs).padStart(9)}  ${target && `  ${target}: `}${name}`,
     ),
   ];
 }

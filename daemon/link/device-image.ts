@@ -4,30 +4,109 @@ import { cacheKey } from "../cache/cache.js";
 import { type Dependencies, findDependencies, verifyUnchanged } from "../device/dependencies.js";
 import type { DeviceCommand } from "../device/linker-command.js";
 import { type LinkedImage, linkWholeProgram } from "../device/whole-program.js";
-import { restoreLabels } from "../device/workbench.js";
+import { DeviceLinkFailure, restoreLabels } from "../device/workbench.js";
 import type { DeviceGroup, Workshop } from "../device/workshop.js";
 import { readImageInPool } from "../inputs/extract.js";
+import { Killed } from "../partition/code-generator.js";
+import {
+  findCompiler,
+  type PartitionedImage,
+  PartitionedLink,
+  type RecompiledPartition,
+} from "../partition/partitioned-link.js";
 import { digestOf } from "../system/bytes.js";
+import { NeedsWholeProgram } from "../system/errors.js";
 import { nameOf } from "../targets/target.js";
 import type { FinishedImage } from "../wrap/bundles.js";
+
+/** How an image came to be. */
+export interface Provenance {
+  readonly isReused: boolean;
+  /** Why there are no partitions, or null if there are. */
+  readonly wholeProgramReason: string | null;
+  readonly partitions: Pick<PartitionedImage, "partitionCount" | "sharedKernels"> | null;
+  readonly recompiled: readonly RecompiledPartition[];
+}
 
 export interface DeviceImageResult extends FinishedImage {
   readonly group: DeviceGroup;
   readonly warnings: string;
-  readonly isReused: boolean;
+  readonly provenance: Provenance;
   /** The libraries and other files that its link reads. */
   readonly files: readonly string[];
 }
 
-async function build(
-  group: DeviceGroup,
-  command: DeviceCommand,
-  dependencies: Dependencies,
-  shop: Workshop,
-): Promise<LinkedImage> {
-  const image = await linkWholeProgram(group, command, shop);
-  await verifyUnchanged(dependencies, shop);
-  return image;
+interface Job {
+  readonly group: DeviceGroup;
+  readonly command: DeviceCommand;
+  readonly dependencies: Dependencies;
+  readonly shop: Workshop;
+}
+
+type Outcome = LinkedImage & Provenance & { readonly identity: string };
+
+function keyOf(mode: string, { group, dependencies, shop }: Job): string {
+  return cacheKey(
+    mode,
+    shop.toolchain.major,
+    dependencies.identity,
+    group.inputs.map(({ digest }) => digest),
+  );
+}
+
+async function reuseOrLink<T extends LinkedImage>(
+  key: string,
+  { dependencies, shop }: Job,
+  link: () => Promise<T>,
+): Promise<T & { isReused: boolean; identity: string }> {
+  const linkAndVerify = async (): Promise<T> => {
+    const image = await link();
+    await verifyUnchanged(dependencies, shop);
+    return image;
+  };
+  // A stored image would not write the files that the user has asked for.
+  if (dependencies.sideEffect !== undefined || shop.keep) {
+    const image = await linkAndVerify();
+    return { ...image, isReused: false, identity: digestOf(image.bytes) };
+  }
+  const { value, isReused } = await shop.cache.obtain(key, shop.signal, linkAndVerify);
+  return { ...value, isReused, identity: key };
+}
+
+async function fromWholeProgram(job: Job, wholeProgramReason: string): Promise<Outcome> {
+  const image = await reuseOrLink(keyOf("whole image", job), job, () =>
+    linkWholeProgram(job.group, job.command, job.shop),
+  );
+  return { ...image, wholeProgramReason, partitions: null, recompiled: [] };
+}
+
+/** A string is the reason why the target needs a whole-program link. */
+async function fromPartitions(job: Job): Promise<Outcome | string> {
+  const { group, command, dependencies, shop } = job;
+  if (shop.settings.isWholeProgram) return "OFFLINK_LTO=whole is set";
+  if (group.inputs.every(({ format }) => format !== "bitcode"))
+    return "the objects hold no bitcode; compile them with -foffload-lto";
+  const key = keyOf("partitioned image", job);
+  const refusalKey = cacheKey("refusal", key);
+  const refusal = shop.cache.peek<string>(refusalKey);
+  if (refusal) return refusal;
+  try {
+    const link = new PartitionedLink(group, command, await findCompiler(command, shop));
+    const { partitionCount, sharedKernels, ...image } = await reuseOrLink(key, job, () => link.run(dependencies));
+    return {
+      ...image,
+      wholeProgramReason: null,
+      partitions: { partitionCount, sharedKernels },
+      recompiled: link.recompiled,
+    };
+  } catch (error) {
+    // A whole-program link then gives either the right image or the program's true error, in the linker's own words.
+    if (error instanceof DeviceLinkFailure)
+      return `with partitions, ${error.message}: ${restoreLabels(error.output, group.inputs).split("\n", 1)}`;
+    if (!(error instanceof NeedsWholeProgram)) throw error;
+    if (!(error instanceof Killed)) shop.cache.put(refusalKey, error.message, false);
+    return error.message;
+  }
 }
 
 async function keepInputs(
@@ -48,31 +127,16 @@ export async function obtainImage(
   shop: Workshop,
 ): Promise<DeviceImageResult> {
   const { target, inputs } = group;
-  const dependencies = await findDependencies(command, shop);
-  const key = cacheKey(
-    "image",
-    shop.toolchain.major,
-    shop.settings.isWholeProgram,
-    dependencies.identity,
-    inputs.map(({ digest }) => digest),
-  );
-  const mustRun = dependencies.sideEffect !== undefined || shop.keep !== undefined;
+  const job = { group, command, dependencies: await findDependencies(command, shop), shop };
   if (shop.keep) await keepInputs(group, command, shop.keep);
-
-  const make = (): Promise<LinkedImage> => build(group, command, dependencies, shop);
-  const { value, isReused } = mustRun
-    ? { value: await make(), isReused: false }
-    : await shop.cache.obtain(key, shop.signal, make);
-  shop.keep?.(`${nameOf(target)}.img`, [value.bytes]);
+  const partitioned = await fromPartitions(job);
+  const { bytes, output, identity, ...provenance } =
+    typeof partitioned === "string" ? await fromWholeProgram(job, partitioned) : partitioned;
+  shop.keep?.(`${nameOf(target)}.img`, [bytes]);
   return {
-    target,
-    kinds: group.kinds,
-    group,
-    bytes: value.bytes,
-    identity: mustRun ? digestOf(value.bytes) : key,
+    ...{ target, kinds: group.kinds, group, bytes, identity, provenance },
     nvlink: command.cuda?.nvlink,
-    warnings: command.warnings + restoreLabels(value.output, inputs),
-    isReused,
-    files: dependencies.files.map(({ fingerprint }) => fingerprint.path),
+    warnings: command.warnings + restoreLabels(output, inputs),
+    files: job.dependencies.files.map(({ fingerprint }) => fingerprint.path),
   };
 }

@@ -13,6 +13,7 @@ import type { DevicePlan } from "./device-plan.js";
 import { mergeDiagnostics, type TargetOutput } from "./diagnostics.js";
 import { underJobserver } from "./jobserver.js";
 import { undefinedSymbolNotes, unreadableInputNotes } from "./missing-code.js";
+import { withProgress } from "./progress.js";
 import type { LinkRequest } from "./request.js";
 
 type Outcome = TargetOutput & ({ readonly image: DeviceImageResult } | { readonly failure: string });
@@ -48,7 +49,9 @@ async function linkTarget(
 export async function linkDevices(request: LinkRequest, plan: DevicePlan, shop: Workshop): Promise<FinishedImage[]> {
   const { command, caller } = request;
   const linkAll = (): Promise<Outcome[]> =>
-    allInOrder(plan.groups.map((group) => linkTarget(group, request, plan, shop)));
+    withProgress(caller, shop.lane, () =>
+      allInOrder(plan.groups.map((group) => linkTarget(group, request, plan, shop))),
+    );
   if (typeof command.jobs === "number") shop.lane.allow(command.jobs);
   const outcomes = await (command.jobs === "jobserver" ? underJobserver(caller, shop.lane, linkAll) : linkAll());
 

@@ -2,13 +2,25 @@
 
 import { resolve } from "node:path";
 import { type Cache, cacheKey } from "../cache/cache.js";
-import { unique } from "../system/collections.js";
+import type { RecompiledPartition } from "../partition/partitioned-link.js";
 import type { Span } from "../system/timeline.js";
 import { keyOf, type Target } from "../targets/target.js";
 import type { DeviceImageResult } from "./device-image.js";
 
+export interface RecompiledReport extends Omit<RecompiledPartition, "inputs"> {
+  /** The changed inputs that it draws on. */
+  readonly causes: readonly string[];
+}
+
 export interface TargetReport extends Target {
+  /** The whole image came from the cache. */
   readonly isReused: boolean;
+  readonly mode: "partitioned" | "whole-program";
+  readonly wholeProgramReason: string | null;
+  readonly partitionCount: number;
+  readonly recompiled: readonly RecompiledReport[];
+  /** The kernels that share one partition, since they use function pointers or meet machine code. */
+  readonly sharedKernels: readonly string[];
   /** Those whose device code differs from the last link's, or that are new. Null on a first link. */
   readonly changedInputs: readonly string[] | null;
 }
@@ -45,11 +57,22 @@ export async function storeReport(
 ): Promise<void> {
   const previous = await cache.load<StoredReport>(keyOfOutput(summary.output));
   const digests = { ...previous?.digests };
-  const targets = images.map(({ target, group: { inputs }, isReused }): TargetReport => {
+  const targets = images.map(({ target, group: { inputs }, provenance }): TargetReport => {
     const before = digests[keyOf(target)] && new Set(digests[keyOf(target)]);
     digests[keyOf(target)] = inputs.map(({ digest }) => digest.slice(0, DIGEST_LENGTH));
     const changed = before && inputs.filter(({ digest }) => !before.has(digest.slice(0, DIGEST_LENGTH)));
-    return { ...target, isReused, changedInputs: changed ? unique(changed.map(({ label }) => label)) : null };
+    const changedLabels = new Set(changed?.map(({ label }) => label));
+    const { isReused, wholeProgramReason, partitions } = provenance;
+    const recompiled = provenance.recompiled.map(({ inputs: labels, ...partition }) => ({
+      ...partition,
+      causes: labels.filter((label) => changedLabels.has(label)),
+    }));
+    return {
+      ...{ ...target, isReused, mode: partitions ? "partitioned" : "whole-program", wholeProgramReason },
+      ...{ partitionCount: 0, sharedKernels: [], ...partitions },
+      recompiled: recompiled.sort((a, b) => b.durationMs - a.durationMs),
+      changedInputs: changed ? [...changedLabels] : null,
+    };
   });
   const report = { ...summary, finishedAt: new Date().toISOString(), targets };
   cache.put(keyOfOutput(summary.output), { report, digests } satisfies StoredReport);

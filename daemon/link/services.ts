@@ -1,4 +1,6 @@
 import { Cache } from "../cache/cache.js";
+import { releaseCodeGenerators } from "../partition/code-generator.js";
+import { forgetModuleTexts } from "../partition/modules.js";
 import { log } from "../system/log.js";
 import { Scheduler } from "../system/scheduler.js";
 
@@ -27,5 +29,7 @@ export class Services {
   async rest(): Promise<void> {
     await this.settle();
     this.cache.forgetMemory();
+    forgetModuleTexts();
+    await releaseCodeGenerators();
   }
 }

@@ -18,6 +18,7 @@ export class Lane {
   readonly waiting: Waiting[] = [];
   isSorted = true;
   running = 0;
+  finished = 0;
   /** The link's own cap, from `--wrapper-jobs` or the jobserver. */
   private allowance = Number.POSITIVE_INFINITY;
 
@@ -52,6 +53,7 @@ export class Lane {
     try {
       return await job();
     } finally {
+      this.finished++;
       this.scheduler.finish(this, demand);
     }
   }

@@ -74,8 +74,6 @@ public:
   OFFLINK_BIND(int, TargetMachineEmitToMemoryBuffer, Ref, Ref, FileType, char **, Ref *);
 
   OFFLINK_BIND(Ref, CreatePassBuilderOptions);
-  OFFLINK_BIND(void, PassBuilderOptionsSetLoopVectorization, Ref, int);
-  OFFLINK_BIND(void, PassBuilderOptionsSetSLPVectorization, Ref, int);
   OFFLINK_BIND(void, DisposePassBuilderOptions, Ref);
   OFFLINK_BIND(Ref, RunPasses, Ref, const char *, Ref, Ref);
 #undef OFFLINK_BIND

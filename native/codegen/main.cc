@@ -100,8 +100,6 @@ private:
     for (const std::string &name : request.strings("internalise"))
       if (Ref function = llvm_.GetNamedFunction(module_, name.c_str())) llvm_.SetLinkage(function, Llvm::kInternalLinkage);
     const Owned options(llvm_.CreatePassBuilderOptions(), llvm_.DisposePassBuilderOptions);
-    llvm_.PassBuilderOptionsSetLoopVectorization(options.get(), request.flag("vectorise"));
-    llvm_.PassBuilderOptionsSetSLPVectorization(options.get(), request.flag("vectorise"));
     if (Ref error = llvm_.RunPasses(module_, request.string("passes").c_str(), machine_, options.get()))
       throw std::runtime_error(llvm_.GetErrorMessage(error));
   }

@@ -1,0 +1,158 @@
+/** The processes that hold libLLVM. native/codegen/main.cc is their other half. */
+
+import { closeSync, openSync } from "node:fs";
+import { Socket } from "node:net";
+import { encodeFrame, FrameDecoder } from "../../client/framing.js";
+import { addon } from "../system/addon.js";
+import { NeedsWholeProgram } from "../system/errors.js";
+import { installation } from "../system/installation.js";
+import { type Child, readCaptured, type Surroundings, startChild, type Termination } from "../system/processes.js";
+
+export type Step =
+  /** Prints bitcode as text. */
+  | { type: "read"; bitcode: Uint8Array }
+  /** Parses text, for the steps below. A target machine is kept for each name but the empty one. */
+  | { type: "load"; text: Uint8Array; machine: string; cpu: string; features: string; level: number }
+  | { type: "optimise"; internalise: readonly string[]; passes: string }
+  | { type: "print" }
+  /** Ends the work on the module. */
+  | { type: "emit"; assembly: boolean };
+
+export interface Reply {
+  readonly data?: Uint8Array;
+  /** Each ends in a NUL. */
+  readonly warnings: string;
+}
+
+/** Processes are interchangeable only if all of this is equal. */
+export interface Generation {
+  readonly library: string;
+  /** Of the library's contents. */
+  readonly digest: string;
+  readonly llvmOptions: readonly string[];
+}
+
+/** Somebody killed the process, which says nothing about the code. */
+export class Killed extends NeedsWholeProgram {}
+
+const MAX_REPLY_SIZE = 2 ** 31;
+const MAX_ATTEMPTS = 3;
+const OUTSIDE_SIGNALS = [1, 2, 9, 15];
+/** A process keeps the heap of its largest module, so it is not kept after a large one. */
+const MAX_KEPT_JOB_SIZE = 8 << 20;
+
+export class CodeGenerator {
+  private readonly child: Child;
+  private readonly socket: Socket;
+  private readonly waiting: { resolve(reply: Reply): void; reject(error: unknown): void }[] = [];
+  failure: NeedsWholeProgram | undefined;
+  largestStep = 0;
+
+  constructor(
+    readonly kind: string,
+    { library, llvmOptions }: Generation,
+    { cwd, env, isIdle }: Surroundings,
+  ) {
+    const [ours, theirs] = addon.socketPair();
+    const [nothing, errors] = [openSync("/dev/null", "w"), addon.memoryFile()];
+    this.socket = new Socket({ fd: ours });
+    try {
+      const surroundings = {
+        cwd: llvmOptions.length > 0 ? cwd : "/",
+        env: { LD_LIBRARY_PATH: env.LD_LIBRARY_PATH },
+        isIdle,
+      };
+      this.child = startChild([installation.codeGenerator, library, ...llvmOptions], surroundings, [
+        theirs,
+        nothing,
+        errors,
+      ]);
+    } catch (error) {
+      this.socket.destroy();
+      closeSync(errors);
+      throw new NeedsWholeProgram((error as Error).message);
+    } finally {
+      for (const fd of [theirs, nothing]) closeSync(fd);
+    }
+    const decoder = new FrameDecoder(MAX_REPLY_SIZE);
+    this.socket.on("data", (chunk) => {
+      for (const reply of decoder.push(chunk)) this.waiting.shift()?.resolve(reply as Reply);
+    });
+    // How the process ended says more.
+    this.socket.on("error", () => {});
+    this.child.ended.then((termination) => this.onEnd(termination, errors));
+  }
+
+  /** Steps may be sent ahead of the replies, which come in order. */
+  send(step: Step): Promise<Reply> {
+    return new Promise((resolve, reject) => {
+      if (this.failure) throw this.failure;
+      const frame = encodeFrame(step);
+      this.largestStep = Math.max(this.largestStep, frame.length);
+      this.waiting.push({ resolve, reject });
+      this.socket.write(frame);
+    });
+  }
+
+  kill(): Promise<unknown> {
+    this.child.kill();
+    return this.child.ended;
+  }
+
+  private onEnd({ signal }: Termination, errors: number): void {
+    const [firstLine] = readCaptured(errors)
+      .trim()
+      .split(/[\n\0]/);
+    closeSync(errors);
+    this.socket.destroy();
+    const message = `the code generator ${signal ? `died of signal ${signal}` : "failed"}${firstLine ? `: ${firstLine}` : ""}`;
+    this.failure = OUTSIDE_SIGNALS.includes(signal) ? new Killed(message) : new NeedsWholeProgram(message);
+    for (const { reject } of this.waiting.splice(0)) reject(this.failure);
+  }
+}
+
+let idle: CodeGenerator[] = [];
+
+function take(generation: Generation, surroundings: Surroundings): CodeGenerator {
+  const kind = JSON.stringify([
+    generation,
+    surroundings.isIdle ?? false,
+    generation.llvmOptions.length > 0 && surroundings.cwd,
+  ]);
+  idle = idle.filter(({ failure }) => !failure);
+  const position = idle.findLastIndex((generator) => generator.kind === kind);
+  return (position >= 0 && idle.splice(position, 1)[0]) || new CodeGenerator(kind, generation, surroundings);
+}
+
+/** Lends a process to `work`, which must leave it with no module loaded. `keep` is how many may wait for more work. */
+export async function withCodeGenerator<T>(
+  generation: Generation,
+  surroundings: Surroundings,
+  keep: number,
+  work: (generator: CodeGenerator) => Promise<T>,
+): Promise<T> {
+  const { signal } = surroundings;
+  for (let attempt = 1; ; attempt++) {
+    signal.throwIfAborted();
+    const generator = take(generation, surroundings);
+    const kill = (): unknown => generator.kill();
+    signal.addEventListener("abort", kill);
+    try {
+      const result = await work(generator);
+      if (generator.largestStep > MAX_KEPT_JOB_SIZE) kill();
+      else idle.push(generator);
+      while (idle.length > keep) idle.shift()?.kill();
+      return result;
+    } catch (error) {
+      await generator.kill();
+      signal.throwIfAborted();
+      if (!(error instanceof Killed) || attempt === MAX_ATTEMPTS) throw error;
+    } finally {
+      signal.removeEventListener("abort", kill);
+    }
+  }
+}
+
+export async function releaseCodeGenerators(): Promise<void> {
+  await Promise.all(idle.splice(0).map((generator) => generator.kill()));
+}

@@ -1,0 +1,92 @@
+/**
+ * Groups roots into partitions. One kernel to a partition makes the cheapest edit, but each
+ * partition pays again for what its kernels share with others, in time and in the image's size. So
+ * a group grows until its own code outweighs that. Roots meet along a binary tree of their names'
+ * hashes, where an edit, a new kernel or another program on the same library moves only its neighbours.
+ */
+
+import { required } from "../system/collections.js";
+import { formOf, membersOf } from "./contents.js";
+import type { Node, Program } from "./program.js";
+
+/** Weights are in bytes of IR. This is what an empty partition costs. */
+const FIXED_WEIGHT = 2_500;
+/** Its own compile unit and types, with debug information. */
+const DEBUG_WEIGHT = 10_000;
+/** The share of a shared function's weight that is repeated when it is inlined, which a whole program does for each call too. */
+const INLINED_SHARE = 0.2;
+const MAX_INLINED_SIZE = 30_000;
+/** Bounds what is repeated to a third of what is not. */
+const OWN_PER_REPEATED = 3;
+
+const MANY = Symbol("reached from several roots");
+
+export class Grouper {
+  private readonly owners = new Map<Node, Node | typeof MANY>();
+
+  constructor(
+    private readonly program: Program,
+    private readonly isOptimised: boolean,
+  ) {
+    for (const root of program.roots) this.claim(root);
+  }
+
+  group(roots: readonly Node[]): Node[][] {
+    const groups: Node[][] = [];
+    const rest = this.groupBelow(inHashOrder(roots), 0, groups);
+    return rest.length > 0 ? [...groups, rest] : groups;
+  }
+
+  /** Each node is visited at most twice: when it gets an owner, and when it gets a second. */
+  private claim(root: Node): void {
+    const pending = [root];
+    for (let node = pending.pop(); node; node = pending.pop()) {
+      const owner = this.owners.get(node);
+      if (owner === root || owner === MANY) continue;
+      this.owners.set(node, owner ? MANY : root);
+      for (const used of node.uses) {
+        if (formOf(used, this.program, false) !== "declaration") pending.push(used);
+      }
+    }
+  }
+
+  private paysItsWay(roots: readonly Node[]): boolean {
+    let [own, repeated, hasDebugInfo] = [0, FIXED_WEIGHT, false];
+    for (const { node, form } of membersOf({ roots, isShared: false }, this.program)) {
+      const { definition, isNeverInlined } = node.entity;
+      if (form === "declaration" || !definition) continue;
+      hasDebugInfo ||= definition.hasDebugInfo;
+      const isInlined = form === "known" || (this.isOptimised && !isNeverInlined && definition.size < MAX_INLINED_SIZE);
+      if (form === "definition" || this.owners.get(node) !== MANY) own += definition.size;
+      else repeated += definition.size * (isInlined ? INLINED_SHARE : 1);
+    }
+    return own >= OWN_PER_REPEATED * (repeated + (hasDebugInfo ? DEBUG_WEIGHT : 0));
+  }
+
+  /** Adds the finished groups to `groups`, and returns the roots that are still too few for one. */
+  private groupBelow(roots: readonly Node[], depth: number, groups: Node[][]): Node[] {
+    let rest = [...roots];
+    if (roots.length > 1) {
+      const firstOne = roots.findIndex((root) => bitOf(root, depth));
+      // Roots whose hashes are equal to the last bit are split by position.
+      const middle = depth < 64 ? Math.max(firstOne, 0) : roots.length >> 1;
+      if (middle === 0) return this.groupBelow(roots, depth + 1, groups);
+      const halves = [roots.slice(0, middle), roots.slice(middle)].map((half) =>
+        this.groupBelow(half, depth + 1, groups),
+      );
+      rest = halves.flat();
+      if (halves.some((half) => half.length === 0)) return rest;
+    }
+    if (rest.length === 0 || !this.paysItsWay(rest)) return rest;
+    groups.push(rest);
+    return [];
+  }
+}
+
+function bitOf({ summary, entity }: Node, depth: number): boolean {
+  return ((required(depth < 32 ? summary.nameHash : entity.nameHash) >>> (31 - (depth % 32))) & 1) === 1;
+}
+
+export function inHashOrder(nodes: readonly Node[]): Node[] {
+  return nodes.toSorted((a, b) => a.summary.nameHash - b.summary.nameHash || a.entity.nameHash - b.entity.nameHash);
+}

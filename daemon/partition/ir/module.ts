@@ -1,0 +1,226 @@
+/** Reads a module's text into a summary, for planning, and templates, for making partitions. */
+
+import { basename } from "node:path";
+import { asBuffer, digestOf } from "../../system/bytes.js";
+import { required } from "../../system/collections.js";
+import { NeedsWholeProgram } from "../../system/errors.js";
+import { pooled } from "../../system/pool.js";
+import { isUnstable, stablePartOf } from "../names.js";
+import { type Global, type GlobalFacts, parseGlobal } from "./globals.js";
+import { type ModuleFlag, type NamedMetadata, readNamedMetadata } from "./metadata.js";
+import { type ModuleLines, SYMBOL, splitModule } from "./syntax.js";
+import { type ModuleText, type Template, TemplateBuilder } from "./templates.js";
+
+export interface Entity extends GlobalFacts {
+  readonly definition: Template | null;
+  /** Null for a local function, which no other partition ever names. */
+  readonly declaration: Template | null;
+  /** The list that keeps it alive, `llvm.used` or `llvm.compiler.used`, or empty. */
+  readonly keptBy: string;
+  readonly isNeverInlined: boolean;
+  readonly isNeverOptimised: boolean;
+  readonly callsIndirectly: boolean;
+  /** The functions that it uses other than by calling them. */
+  readonly addressed: readonly number[];
+  readonly hasUnstableName: boolean;
+  /** Of its name less what an edit changes. */
+  readonly nameHash: number;
+}
+
+export interface Structor {
+  readonly list: "llvm.global_ctors" | "llvm.global_dtors";
+  readonly priority: number;
+  readonly function: number;
+  /** It runs only if this module's copy of that entity is the one linked. -1 for none. */
+  readonly associated: number;
+}
+
+export interface ModuleSummary {
+  readonly target: string;
+  /** Of the source file's name, which keeps a file's kernels together wherever it is checked out. */
+  readonly nameHash: number;
+  readonly flags: readonly ModuleFlag[];
+  readonly notes: NamedMetadata["notes"];
+  readonly entities: readonly Entity[];
+  readonly structors: readonly Structor[];
+}
+
+/** JavaScript's strings end at 512 MB, and templates are made of several copies. */
+const MAX_TEXT_SIZE = 400 << 20;
+const STRUCTOR = new RegExp(`\\{ i32 (\\d+), [^@}]*(${SYMBOL.source})(?:[^@}]*(${SYMBOL.source}))?`, "g");
+const INDIRECT_CALL = /%\d+\(|\)\(/;
+/** The host's OpenMP runtime does nothing with a function that it is given but call it. */
+const HOST_RUNTIME_CALL = /@__kmpc_\w+\(/;
+
+function hashOf(name: string): number {
+  return Number.parseInt(digestOf(name).slice(0, 8), 16);
+}
+
+export function isLocal({ linkage }: GlobalFacts): boolean {
+  return linkage === "internal" || linkage === "private";
+}
+
+function refuseUnsafe({ facts: { name, linkage }, definition }: Global): void {
+  const refuse = (what: string): never => {
+    throw new NeedsWholeProgram(what);
+  };
+  if (linkage === "common" || linkage === "appending") refuse(`${name} has ${linkage} linkage`);
+  if (name.startsWith("\x01") || name.includes("__offlink_")) refuse(`it has a symbol named ${name}`);
+  if (/^llvm\.(public\.)?type\./.test(name)) refuse("it has type tests, which need every vtable of the program");
+  if (/^__(start|stop)_/.test(name)) refuse(`it uses ${name}, and so the order of a whole section`);
+  if (definition?.includes("blockaddress(")) refuse(`${name} takes the address of a label`);
+}
+
+class ModuleReader {
+  private readonly globals: Global[];
+  private readonly indexes: Map<string, number>;
+  private readonly builder: TemplateBuilder;
+  private readonly metadata: NamedMetadata;
+  private readonly keptBy = new Map<number, string>();
+  private readonly structors: Structor[] = [];
+  private readonly namesakes = new Map<string, number>();
+  private readonly isHost: boolean;
+
+  constructor(
+    private readonly lines: ModuleLines,
+    digest: string,
+  ) {
+    const isList = (text: string): boolean => /^@llvm\.((compiler\.)?used|global_[cd]tors) /.test(text);
+    this.globals = lines.globals.filter((text) => !isList(text)).map(parseGlobal);
+    this.indexes = new Map(this.globals.map(({ reference }, index) => [reference, index]));
+    this.builder = new TemplateBuilder(lines.definitions, this.indexes, digest);
+    this.isHost = !/triple = "(amdgcn|nvptx)/.test(lines.target);
+    for (const text of lines.globals.filter(isList)) this.readList(text);
+
+    const debugOwners = this.globals.flatMap(({ reference, facts, definition }) =>
+      facts.kind === "variable"
+        ? [...(definition ?? "").matchAll(/, !dbg (!\d+)/g)].map(([, node = ""]) => [node, reference] as const)
+        : [],
+    );
+    this.metadata = readNamedMetadata(lines, new Map(debugOwners));
+  }
+
+  read(): { summary: ModuleSummary; text: ModuleText } {
+    const entities = this.globals.map((global, index) => this.readEntity(global, index));
+    if (this.metadata.unownedDebugEntries.length > 0) entities.push(this.unownedDebugInfo(entities.length));
+    const { target, sourceFile } = this.lines;
+    const { flags, notes } = this.metadata;
+    const summary = {
+      target,
+      nameHash: hashOf(basename(sourceFile)),
+      flags,
+      notes,
+      entities,
+      structors: this.structors,
+    };
+    return { summary, text: this.builder.finish() };
+  }
+
+  private readList(text: string): void {
+    const indexOf = (reference: string | undefined): number => this.indexes.get(reference ?? "") ?? -1;
+    const list = text.slice(1, text.indexOf(" "));
+    if (list === "llvm.global_ctors" || list === "llvm.global_dtors") {
+      for (const [, priority, callee, associated] of text.matchAll(STRUCTOR)) {
+        this.structors.push({
+          list,
+          priority: Number(priority),
+          function: indexOf(callee),
+          associated: indexOf(associated),
+        });
+      }
+    } else {
+      for (const [reference] of text.matchAll(new RegExp(SYMBOL, "g"))) this.keptBy.set(indexOf(reference), list);
+    }
+  }
+
+  private kindOf({ facts, reference }: Global): Entity["kind"] {
+    if (facts.kind !== "function" || isLocal(facts)) return facts.kind;
+    // LLVM 19 marks NVIDIA's kernels with an annotation, and nothing but the name marks the host's.
+    const isAnnotated = this.metadata.entries
+      .get(reference)
+      ?.some(({ node }) => this.lines.definitions.get(node)?.includes('!"kernel", i32 1'));
+    return isAnnotated || (this.isHost && facts.name.startsWith("__omp_offloading_")) ? "kernel" : "function";
+  }
+
+  private nameHashOf(name: string): number {
+    const stable = stablePartOf(name);
+    const count = this.namesakes.get(stable) ?? 0;
+    this.namesakes.set(stable, count + 1);
+    return hashOf(`${count} ${stable}`);
+  }
+
+  private readEntity(global: Global, index: number): Entity {
+    refuseUnsafe(global);
+    const { facts, reference, declaration, attributeGroup } = global;
+    const kind = this.kindOf(global);
+    // It locates inline assembly for diagnostics by an offset that any edit moves.
+    const text = global.definition?.replace(/, !srcloc !\d+/g, "");
+    const entries = this.metadata.entries.get(reference) ?? [];
+    const attributes = this.lines.definitions.get(attributeGroup ?? "")?.replace(/"[^"]*"/g, "") ?? "";
+
+    const addressed = new Set<number>();
+    const onSymbol = (used: number, end: number): void => {
+      const isOwnName = kind !== "function" && kind !== "kernel" && used === index;
+      if (
+        !text ||
+        text[end] === "(" ||
+        isOwnName ||
+        kind === "alias" ||
+        required(this.globals[used]).facts.kind === "variable"
+      )
+        return;
+      const isRuntimeArgument =
+        this.isHost &&
+        kind !== "variable" &&
+        HOST_RUNTIME_CALL.test(text.slice(text.lastIndexOf("\n", end - 1) + 1, end));
+      if (!isRuntimeArgument) addressed.add(used);
+    };
+    const isNamedElsewhere = kind !== "alias" && (kind !== "function" || !isLocal(facts));
+    return {
+      ...facts,
+      kind,
+      comdat: this.lines.unmergedComdats.has(facts.comdat) ? "" : facts.comdat,
+      definition: text === undefined ? null : this.builder.build(index, text, entries, onSymbol),
+      declaration: isNamedElsewhere
+        ? this.builder.build(
+            index,
+            declaration,
+            entries.filter(({ unit }) => !unit),
+          )
+        : null,
+      keptBy: this.keptBy.get(index) ?? "",
+      isNeverInlined: attributes.includes(" noinline "),
+      isNeverOptimised: attributes.includes(" optnone "),
+      callsIndirectly: kind !== "variable" && INDIRECT_CALL.test(text ?? ""),
+      addressed: [...addressed],
+      hasUnstableName: isUnstable(facts.name),
+      nameHash: text === undefined ? 0 : this.nameHashOf(facts.name),
+    };
+  }
+
+  private unownedDebugInfo(index: number): Entity {
+    const entries = this.metadata.unownedDebugEntries;
+    return {
+      ...{
+        name: "",
+        kind: "debug-info",
+        linkage: "private",
+        visibility: "",
+        isDsoLocal: true,
+        comdat: "",
+        unnamedAddress: "",
+      },
+      ...{ isConstant: false, addressSpace: 0, section: "", declaration: null, keptBy: "", nameHash: 0, addressed: [] },
+      ...{ isNeverInlined: false, isNeverOptimised: false, callsIndirectly: false, hasUnstableName: false },
+      definition: { ...this.builder.build(index, "", entries), size: 100 * entries.length },
+    };
+  }
+}
+
+/** `digest` is that of the bitcode that `text` was printed from. */
+export function readModule(text: Uint8Array, digest: string): { summary: ModuleSummary; text: ModuleText } {
+  if (text.length > MAX_TEXT_SIZE) throw new NeedsWholeProgram(`its IR is larger than ${MAX_TEXT_SIZE >> 20} MB`);
+  return new ModuleReader(splitModule(asBuffer(text).toString("latin1")), digest).read();
+}
+
+export const readModuleInPool = pooled(import.meta.url, readModule);

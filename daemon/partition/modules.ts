@@ -1,0 +1,72 @@
+/** Gets the summaries and templates of device modules, reading each module's bitcode only when it must. */
+
+import { LRUCache } from "lru-cache";
+import { cacheKey } from "../cache/cache.js";
+import type { DeviceInput, Workshop } from "../device/workshop.js";
+import { readImageInPool } from "../inputs/extract.js";
+import { required } from "../system/collections.js";
+import { NeedsWholeProgram } from "../system/errors.js";
+import { type Generation, withCodeGenerator } from "./code-generator.js";
+import { type ModuleSummary, readModuleInPool } from "./ir/module.js";
+import type { ModuleText } from "./ir/templates.js";
+
+/** Templates are several times the size of the bitcode and quickly made again, so they are never stored. */
+const recentTexts = new LRUCache<string, ModuleText>({
+  maxSize: 32 << 20,
+  sizeCalculation: ({ bytes }) => bytes.length + 1000,
+});
+
+/** Reading comes before all compiling, which cannot be planned without it. */
+const READING_COST = 2 ** 40;
+
+export function forgetModuleTexts(): void {
+  recentTexts.clear();
+}
+
+/** The modules of one device link. It holds on to each text that it has needed, so that none is made twice. */
+export class ModuleLoader {
+  private readonly texts = new Map<string, ModuleText | Promise<ModuleText>>();
+
+  constructor(
+    private readonly generation: Generation,
+    private readonly shop: Workshop,
+  ) {}
+
+  async summaryOf(input: DeviceInput): Promise<ModuleSummary> {
+    return (
+      await this.shop.cache.obtain(this.keyOf(input), this.shop.signal, async () => (await this.read(input)).summary)
+    ).value;
+  }
+
+  textOf(input: DeviceInput): ModuleText | Promise<ModuleText> {
+    const text =
+      this.texts.get(input.digest) ??
+      recentTexts.get(this.keyOf(input)) ??
+      this.read(input).then((module) => module.text);
+    this.texts.set(input.digest, text);
+    return text;
+  }
+
+  private keyOf(input: DeviceInput): string {
+    return cacheKey("module", this.generation.digest, input.digest);
+  }
+
+  private read(input: DeviceInput): ReturnType<typeof readModuleInPool> {
+    const { shop, generation } = this;
+    const { digest, location, label } = input;
+    return shop.lane.run({ cost: READING_COST + location.size, memory: (50 << 20) + 60 * location.size }, async () => {
+      try {
+        const bitcode = await readImageInPool({ digest, location });
+        const { data } = await withCodeGenerator(generation, shop, shop.settings.jobs, (generator) =>
+          generator.send({ type: "read", bitcode }),
+        );
+        const module = await readModuleInPool(required(data), digest);
+        this.texts.set(digest, module.text);
+        recentTexts.set(this.keyOf(input), module.text);
+        return module;
+      } catch (error) {
+        throw error instanceof NeedsWholeProgram ? new NeedsWholeProgram(`${label}: ${error.message}`) : error;
+      }
+    });
+  }
+}

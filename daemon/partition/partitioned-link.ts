@@ -1,0 +1,208 @@
+/** Links one target from partitions, compiling only those that the cache lacks. */
+
+import { cacheKey } from "../cache/cache.js";
+import { digestOfFile } from "../cache/file-digests.js";
+import type { Dependencies } from "../device/dependencies.js";
+import { type DeviceCommand, withFiles } from "../device/linker-command.js";
+import type { LinkedImage } from "../device/whole-program.js";
+import { Workbench } from "../device/workbench.js";
+import type { DeviceGroup, DeviceInput, Workshop } from "../device/workshop.js";
+import { rangeOf } from "../images/range.js";
+import { readSymbols } from "../images/symbols.js";
+import { readImageInPool } from "../inputs/extract.js";
+import { needsResponseFile } from "../inputs/response-files.js";
+import { Chunks } from "../system/bytes.js";
+import { allInOrder, required } from "../system/collections.js";
+import { NeedsWholeProgram } from "../system/errors.js";
+import { nameOf } from "../targets/target.js";
+import { findLibLlvm, identifyTool } from "../toolchain/tool-identity.js";
+import { type Compiled, type Compiler, compilePartition, type KeepStage } from "./compile.js";
+import { finishObject } from "./finish-object.js";
+import { mergeHeaders } from "./header.js";
+import { renderPartitionInPool } from "./ir/render.js";
+import { withLibraryMembers } from "./libraries.js";
+import { ModuleLoader } from "./modules.js";
+import { withRealNames } from "./names.js";
+import { finalLinkCommand, readCodeOptions } from "./options.js";
+import { type Partition, planPartitions } from "./plan.js";
+import { type ProgramInput, resolveProgram } from "./program.js";
+import type { Recipe } from "./recipe.js";
+
+export interface RecompiledPartition {
+  readonly kind: "code" | "shared" | "data";
+  /** The kernels, functions or variables that it defines. */
+  readonly roots: readonly string[];
+  /** The objects that it draws on. */
+  readonly inputs: readonly string[];
+  readonly durationMs: number;
+}
+
+export interface PartitionedImage extends LinkedImage {
+  readonly partitionCount: number;
+  /** The kernels that had to go together, since they use function pointers or meet machine code. */
+  readonly sharedKernels: readonly string[];
+}
+
+export async function findCompiler(command: DeviceCommand, shop: Workshop): Promise<Compiler> {
+  const options = readCodeOptions(command, shop.toolchain);
+  const library = await findLibLlvm(shop.toolchain.clang, shop);
+  if (!library) throw new NeedsWholeProgram(`${shop.toolchain.clang} has no shared libLLVM`);
+  const { digest } = await digestOfFile(shop.cache, library);
+  return {
+    generation: { library, digest, llvmOptions: options.llvmOptions },
+    options,
+    ptxas: command.cuda?.ptxas,
+    shop,
+  };
+}
+
+function realName(name: string): string {
+  return Buffer.from(name, "latin1").toString();
+}
+
+/** One file is written much faster than hundreds. No linker needs an index for `--whole-archive`. */
+function archiveOf(members: readonly (readonly Uint8Array[])[]): Uint8Array[] {
+  const archive = new Chunks();
+  archive.append([Buffer.from("!<arch>\n")]);
+  for (const [index, pieces] of members.entries()) {
+    const size = pieces.reduce((sum, piece) => sum + piece.length, 0);
+    archive.append([
+      Buffer.from(`${`p${index}.o/`.padEnd(16)}${"0".padEnd(12)}0     0     644     ${`${size}`.padEnd(10)}\`\n`),
+      ...pieces,
+    ]);
+    archive.append([], 2);
+  }
+  return archive.pieces;
+}
+
+export class PartitionedLink {
+  readonly recompiled: RecompiledPartition[] = [];
+  private readonly loader: ModuleLoader;
+  private readonly shop: Workshop;
+  private readonly target: string;
+  private inputs: readonly DeviceInput[];
+  private compilerKey = "";
+
+  constructor(
+    group: DeviceGroup,
+    private readonly command: DeviceCommand,
+    private readonly compiler: Compiler,
+  ) {
+    this.shop = compiler.shop;
+    this.loader = new ModuleLoader(compiler.generation, this.shop);
+    this.target = nameOf(group.target);
+    this.inputs = group.inputs;
+  }
+
+  async run(dependencies: Dependencies): Promise<PartitionedImage> {
+    const { shop, command, compiler, target } = this;
+    const { options, ptxas, generation } = compiler;
+    const assembler = ptxas && [await identifyTool(required(ptxas[0]), shop), ptxas.slice(1), shop.env.PTXAS_FLAGS];
+    // An option may name a file that shapes the code. The libraries' part is in the recipes.
+    const libraries = new Set(
+      dependencies.libraries.flatMap(({ fingerprints }) => fingerprints.map(({ path }) => path)),
+    );
+    const optionFiles = dependencies.files.flatMap(({ digest, fingerprint }) =>
+      libraries.has(fingerprint.path) ? [] : digest,
+    );
+    this.compilerKey = cacheKey("compiler", generation.digest, options, assembler, optionFiles);
+
+    const inputs = await shop.timeline.step("read modules", () => this.readInputs(), target);
+    const program = resolveProgram(inputs, command.family);
+    const plan = (): Promise<Partition[]> =>
+      planPartitions(program, mergeHeaders(program.summaries), options.optimisationLevel > 0, (recipe) =>
+        this.obtain(recipe),
+      );
+    const partitions = await shop.timeline.step("compile partitions", plan, target);
+    const image = await shop.timeline.step(
+      "link partitions",
+      () => this.link(partitions, program.structors.length > 0),
+      target,
+    );
+
+    const warnings = partitions
+      .map(({ recipe, compiled }) => withRealNames(compiled.warnings, recipe.realNames))
+      .join("");
+    const shared = partitions.find(({ recipe }) => recipe.plan.isShared)?.recipe.plan.roots ?? [];
+    const sharedKernels = shared.flatMap(({ entity }) => (entity.kind === "kernel" ? realName(entity.name) : []));
+    return { bytes: image.bytes, output: warnings + image.output, partitionCount: partitions.length, sharedKernels };
+  }
+
+  private async readInputs(): Promise<ProgramInput[]> {
+    this.inputs = await withLibraryMembers(this.inputs, this.command, this.shop);
+    return allInOrder(
+      this.inputs.map(async (input): Promise<ProgramInput> => {
+        const { label, format, digest, location } = input;
+        if (format === "bitcode") return { label, summary: await this.loader.summaryOf(input) };
+        if (format !== "object") throw new NeedsWholeProgram(`${label} holds neither bitcode nor an object file`);
+        return { label, symbols: required(readSymbols(rangeOf(await readImageInPool({ digest, location })))) };
+      }),
+    );
+  }
+
+  private async obtain(recipe: Recipe): Promise<Compiled> {
+    const { cache, signal, keep } = this.shop;
+    if (keep) return this.compile(recipe, (extension, bytes) => keep(`${this.stemOf(recipe)}.${extension}`, [bytes]));
+    return (
+      await cache.obtain(cacheKey("partition", this.compilerKey, recipe.digest), signal, () =>
+        this.compile(recipe, undefined),
+      )
+    ).value;
+  }
+
+  private stemOf({ digest, realNames }: Recipe): string {
+    return `${this.target}.partition-${cacheKey("stem", digest, realNames).slice(0, 10)}`;
+  }
+
+  private async compile(recipe: Recipe, keep: KeepStage | undefined): Promise<Compiled> {
+    const { prologue, notes, slices, plan, size } = recipe;
+    const inputs = recipe.inputs.map((position) => required(this.inputs[position]));
+    const modules = await allInOrder(inputs.map((input) => this.loader.textOf(input)));
+    return this.shop.lane.run({ cost: size, memory: (50 << 20) + 50 * size }, async () => {
+      const start = performance.now();
+      const text = await renderPartitionInPool({ prologue, notes, slices, modules });
+      const compiled = await compilePartition(text, recipe, this.compiler, keep);
+      const hasCode = plan.roots.some(({ entity }) => entity.kind === "kernel" || entity.kind === "function");
+      if ("object" in compiled) {
+        this.recompiled.push({
+          kind: plan.isShared ? "shared" : hasCode ? "code" : "data",
+          roots: plan.roots.flatMap(({ entity }) => realName(entity.name) || []),
+          inputs: inputs.map(({ label }) => label),
+          durationMs: performance.now() - start,
+        });
+      }
+      return compiled;
+    });
+  }
+
+  private link(partitions: readonly Partition[], hasStructors: boolean): Promise<LinkedImage> {
+    const { shop, command } = this;
+    const objects = partitions.map(({ recipe, compiled }) => {
+      const pieces = finishObject(compiled.object, recipe.realNames, hasStructors && recipe.plan.isShared);
+      shop.keep?.(`${this.stemOf(recipe)}.${command.cuda ? "cubin" : "o"}`, pieces);
+      return pieces;
+    });
+    const size = partitions.reduce((sum, { compiled }) => sum + compiled.object.length, 0);
+    const link = async (bench: Workbench): Promise<LinkedImage> => {
+      const machineCode = await bench.extract(
+        this.inputs,
+        ({ format }) => format !== "bitcode",
+        command.cuda ? "cubin" : "o",
+      );
+      const argv = finalLinkCommand(command);
+      if (command.cuda) {
+        // nvlink reads no archive of cubins, and records the names that it is given.
+        const paths = [...objects.map((pieces, index) => bench.write(`p${index}.cubin`, pieces)), ...machineCode];
+        const names = paths.map((path) => path.slice(bench.folder.length + 1));
+        const isLong = needsResponseFile([...argv, ...names]);
+        if (isLong) bench.write("cubins", [Buffer.from(names.join("\n"))]);
+        await bench.run(withFiles(argv, isLong ? ["--options-file", "cubins"] : names, "image"), bench.folder);
+      } else {
+        const archive = ["--whole-archive", bench.write("partitions.a", archiveOf(objects)), "--no-whole-archive"];
+        await bench.run(withFiles(argv, [...archive, ...machineCode], bench.path("image")));
+      }
+      return { bytes: bench.read("image"), output: bench.output };
+    };
+    return shop.lane.run({ cost: size, memory: (50 << 20) + 4 * size }, () => Workbench.use(shop, link));
+  }
+}

@@ -1,0 +1,232 @@
+/** Resolves the symbols of one target's modules as a linker would, and says what each definition is to a partition. */
+
+import type { LinkerSymbol } from "../images/symbols.js";
+import { required } from "../system/collections.js";
+import { NeedsWholeProgram } from "../system/errors.js";
+import type { Family } from "../targets/target.js";
+import { type Entity, isLocal, type ModuleSummary, type Structor } from "./ir/module.js";
+
+export type ProgramInput = { readonly label: string } & (
+  | { readonly summary: ModuleSummary }
+  /** Machine code, such as a cubin, which is linked as it is. */
+  | { readonly symbols: readonly LinkerSymbol[] }
+);
+
+/** A definition that the link keeps, or a use of something that no module defines. */
+export class Node {
+  /** What each of the definition's symbols resolves to. */
+  uses: readonly Node[] = [];
+  isDefined = false;
+  /** The image offers it to the host, or to machine code in the link. */
+  isExported = false;
+  isUsedByMachineCode = false;
+  isDefinedByMachineCode = false;
+  isHidden: boolean;
+  /** It calls through a pointer, or uses a function's address. */
+  isIndirect = false;
+  /** A variable from which a function's address can be reached. */
+  holdsFunction = false;
+  /** For a kernel, the variables that describe it, which the optimiser rewrites. For those, the kernel. */
+  companions: Node[] = [];
+  kernel: Node | undefined;
+  /** Scratch space for whoever walks the graph, which is much faster than a set. */
+  visit = 0;
+
+  constructor(
+    readonly input: number,
+    readonly index: number,
+    readonly entity: Entity,
+    readonly summary: ModuleSummary,
+  ) {
+    this.isHidden = entity.visibility === "hidden";
+  }
+}
+
+export interface Program {
+  readonly family: Family;
+  readonly summaries: readonly ModuleSummary[];
+  /** What must be in the image whether or not anything uses it. */
+  readonly roots: readonly Node[];
+  readonly structors: readonly (Pick<Structor, "list" | "priority"> & { readonly node: Node })[];
+  /** All that the roots and structors reach. */
+  readonly live: readonly Node[];
+}
+
+interface Winner {
+  /** Nothing for machine code. */
+  readonly node: Node | undefined;
+  readonly isWeak: boolean;
+  readonly label: string;
+}
+
+const SHARED_MEMORY = 3;
+const COMPANION = /_(kernel_environment|dynamic_environment|exec_mode)$/;
+
+export function isSharedMemory({ entity }: Node, family: Family): boolean {
+  return family !== "host" && entity.kind === "variable" && entity.addressSpace === SHARED_MEMORY;
+}
+
+/** The linker may leave it out, since every user has a copy and none can tell the copies apart. */
+function isOmittable({ linkage, unnamedAddress, kind, isConstant }: Entity): boolean {
+  return (
+    linkage === "linkonce_odr" &&
+    (unnamedAddress === "global" || (unnamedAddress === "local" && (kind !== "variable" || isConstant)))
+  );
+}
+
+class Resolution {
+  readonly modules: Node[][] = [];
+  private readonly winners = new Map<string, Winner>();
+  private readonly comdats = new Map<string, number>();
+  /** Bodies that may be inlined, of functions whose definition is elsewhere. */
+  private readonly borrowed = new Map<string, Node>();
+
+  addModule(summary: ModuleSummary, label: string): void {
+    const input = this.modules.length;
+    const nodes = summary.entities.map((entity, index) => new Node(input, index, entity, summary));
+    this.modules.push(nodes);
+    for (const node of nodes) {
+      const { name, linkage, comdat, definition } = node.entity;
+      if (!definition) continue;
+      if (comdat && !this.comdats.has(comdat)) this.comdats.set(comdat, input);
+      if (isLocal(node.entity)) node.isDefined = true;
+      else if (linkage === "available_externally") this.borrowed.set(name, this.borrowed.get(name) ?? node);
+      else if (!comdat || this.comdats.get(comdat) === input) this.offer(name, { node, isWeak: linkage !== "", label });
+    }
+  }
+
+  addMachineCode(symbols: readonly LinkerSymbol[], label: string): void {
+    this.modules.push([]);
+    for (const { name, isDefined, isWeak, isCommon } of symbols) {
+      if (isDefined) this.offer(name, { node: undefined, isWeak: isWeak || isCommon, label });
+    }
+  }
+
+  definitionOf(name: string): Node | undefined {
+    return this.winners.get(name)?.node;
+  }
+
+  /** The node that a use of `node` in its own module leads to. */
+  resolve(node: Node): Node {
+    if (isLocal(node.entity)) return node;
+    const winner = this.winners.get(node.entity.name);
+    if (winner?.node) return winner.node;
+    node.isDefinedByMachineCode = winner !== undefined;
+    return (!winner && this.borrowed.get(node.entity.name)) || node;
+  }
+
+  private offer(name: string, candidate: Winner): void {
+    const present = this.winners.get(name);
+    if (present && !present.isWeak && !candidate.isWeak) {
+      throw new NeedsWholeProgram(`${name} is defined in both ${present.label} and ${candidate.label}`);
+    }
+    if (present && (!present.isWeak || candidate.isWeak)) return;
+    if (present?.node) present.node.isDefined = false;
+    if (candidate.node) candidate.node.isDefined = true;
+    this.winners.set(name, candidate);
+  }
+}
+
+function findRoots(resolution: Resolution, inputs: readonly ProgramInput[], family: Family): Node[] {
+  const nodes = resolution.modules.flat();
+  const kept = new Set<Node>();
+  for (const node of nodes) {
+    const target = resolution.resolve(node);
+    // An ELF linker takes the narrowest visibility that any mention has. NVIDIA's looks at the definition.
+    if (node.isHidden && family !== "nvptx") target.isHidden = true;
+    if (node.entity.keptBy || node.entity.kind === "debug-info") kept.add(target);
+    if (node.entity.definition && !isLocal(node.entity) && !isOmittable(node.entity)) target.isExported = true;
+  }
+  for (const { name } of inputs.flatMap((input) => ("symbols" in input ? input.symbols : []))) {
+    const node = resolution.definitionOf(name);
+    if (node) node.isUsedByMachineCode = true;
+  }
+  return nodes.filter((node) => {
+    const { kind, name, section } = node.entity;
+    const isOffered =
+      (node.isExported || kind === "kernel" || /^\w+$/.test(section)) && !node.isHidden && !isLocal(node.entity);
+    node.isExported = node.isDefined && (node.isUsedByMachineCode || (isOffered && !isSharedMemory(node, family)));
+    const kernel =
+      node.isDefined && kind === "variable" && COMPANION.test(name)
+        ? resolution.definitionOf(name.replace(COMPANION, ""))
+        : undefined;
+    if (kernel?.entity.kind === "kernel") {
+      node.kernel = kernel;
+      kernel.companions.push(node);
+      return false;
+    }
+    return (
+      node.isExported || (node.isDefined && (kind === "kernel" || (kept.has(node) && !isSharedMemory(node, family))))
+    );
+  });
+}
+
+export function isBorrowed(node: Node): boolean {
+  return node.entity.linkage === "available_externally" && !node.isDefinedByMachineCode;
+}
+
+/** Fills in `uses` and `isIndirect` for all that `starts` reach. */
+function connect(starts: readonly Node[], resolution: Resolution): Node[] {
+  const live = new Set(starts);
+  // The set grows on the way.
+  for (const node of live) {
+    const { definition, callsIndirectly, addressed, kind, name } = node.entity;
+    if (!definition || !(node.isDefined || isBorrowed(node))) continue;
+    const siblings = required(resolution.modules[node.input]);
+    const resolve = (index: number): Node =>
+      index === node.index ? node : resolution.resolve(required(siblings[index]));
+    node.uses = definition.symbols.map(resolve);
+    node.isIndirect =
+      callsIndirectly || addressed.map(resolve).some((used) => used.isDefined && used.entity.kind !== "kernel");
+    // Two names for one variable would look like two variables to a partition that has neither.
+    const isPlainAlias =
+      node.uses.length === 2 &&
+      node.uses[1]?.entity.kind === "function" &&
+      node.uses[1].isDefined &&
+      node.uses[1].input === node.input;
+    if (kind === "alias" && !isPlainAlias)
+      throw new NeedsWholeProgram(`${name} is an alias of something other than a function of its own file`);
+    for (const used of node.uses) live.add(used);
+    for (const companion of node.companions) live.add(companion);
+  }
+  return [...live];
+}
+
+function markFunctionHolders(live: readonly Node[]): void {
+  const variables = live.filter(({ entity }) => entity.kind === "variable");
+  const users = new Map(variables.map((node): [Node, Node[]] => [node, []]));
+  for (const node of variables) for (const used of node.uses) users.get(used)?.push(node);
+  const holders = new Set(variables.filter((node) => node.isIndirect));
+  for (const node of holders) {
+    node.holdsFunction = true;
+    for (const user of required(users.get(node))) holders.add(user);
+  }
+}
+
+export function resolveProgram(inputs: readonly ProgramInput[], family: Family): Program {
+  const resolution = new Resolution();
+  for (const input of inputs) {
+    if ("summary" in input) resolution.addModule(input.summary, input.label);
+    else resolution.addMachineCode(input.symbols, input.label);
+  }
+  const roots = findRoots(resolution, inputs, family);
+  const structors = inputs.flatMap((input, position) => {
+    const nodes = required(resolution.modules[position]);
+    return ("summary" in input ? input.summary.structors : [])
+      .filter(({ associated }) => nodes[associated]?.isDefined ?? true)
+      .map(({ list, priority, function: callee }) => ({
+        list,
+        priority,
+        node: resolution.resolve(required(nodes[callee])),
+      }));
+  });
+  const live = connect([...roots, ...structors.map(({ node }) => node)], resolution);
+  markFunctionHolders(live);
+  return {
+    family,
+    summaries: inputs.flatMap((input) => ("summary" in input ? input.summary : [])),
+    roots,
+    structors,
+    live,
+  };
+}
