@@ -51,7 +51,9 @@ whenChanged("build/built", ["binding.gyp", "native"], () => {
   run("node-gyp", "configure", "build", "--silent", "--jobs=max", ...headers);
 });
 
-whenChanged("dist/built", ["tsconfig.json", "client", "daemon", "bench", "scripts"], () => run("tsc"));
+whenChanged("dist/built", ["tsconfig.json", "client", "daemon", "bench", "scripts", "test/fuzz", "test/support"], () =>
+  run("tsc"),
+);
 
 // The build ID names the daemon's socket and is part of every cache key. It rests on sources alone,
 // so that machines with the same release agree on it.
