@@ -7,15 +7,20 @@ import { execFileSync, spawnSync } from "node:child_process";
 import * as fs from "node:fs";
 import { dirname, join } from "node:path";
 import { digestOf } from "../daemon/system/bytes.js";
-import { fileSeeds, TEXT_SEEDS } from "../test/fuzz/seeds.js";
+import { SEEDS } from "../test/fuzz/seeds.js";
 import { Sandbox } from "../test/support/sandbox.js";
-import { projectRoot, provideLlvm } from "./toolchains.js";
+import { projectRoot, provideLlvm, provideSanitisers } from "./toolchains.js";
 
-const TARGETS = ["native", "files", "text"];
+/** Each but the first is a module in test/fuzz. `containers` and `images` run the same one from different seeds. */
+const TARGETS = { native: "", containers: "files", images: "files", text: "text", ir: "ir" } as const;
+type Target = keyof typeof TARGETS;
+
 const DEFAULT_SECONDS = 600;
 const HANG_SECONDS = 60;
 const home = join(projectRoot, "build/fuzz");
-const clang = join(provideLlvm(22), "bin/clang++");
+const llvm = provideLlvm(22);
+const clang = join(llvm, "bin/clang++");
+const resources = `-resource-dir=${provideSanitisers()}`;
 
 const FLAGS = [
   "-std=c++20",
@@ -23,6 +28,8 @@ const FLAGS = [
   "-g",
   "-D_GLIBCXX_ASSERTIONS",
   "-Inative",
+  resources,
+  `-idirafter${llvm}/lib/clang/22/include`,
   "-fsanitize=address,undefined",
   "-fno-sanitize-recover=all",
 ];
@@ -44,13 +51,11 @@ function build(output: string, flags: readonly string[]): string {
   return path;
 }
 
-async function corpusOf(target: string): Promise<string> {
+async function corpusOf(target: Target): Promise<string> {
   const corpus = join(home, `${target}-corpus`);
   if (fs.existsSync(corpus)) return corpus;
   const sandbox = new Sandbox();
-  const seeds = await Promise.resolve(target === "text" ? TEXT_SEEDS : fileSeeds(sandbox)).finally(() =>
-    sandbox.dispose(),
-  );
+  const seeds = await SEEDS[target](sandbox).finally(() => sandbox.dispose());
   fs.mkdirSync(corpus, { recursive: true });
   for (const [name, bytes] of Object.entries(seeds)) fs.writeFileSync(join(corpus, name), bytes);
   return corpus;
@@ -66,16 +71,17 @@ function sanitisedInstallation(): NodeJS.ProcessEnv {
   ]);
   for (const path of ["dist", "build/stamp"]) fs.cpSync(path, join(home, path), { recursive: true });
   const name = `libclang_rt.asan-${process.arch === "arm64" ? "aarch64" : "x86_64"}.so`;
-  const runtime = execFileSync(clang, [`-print-file-name=${name}`], { encoding: "utf8" }).trim();
+  const runtime = execFileSync(clang, [resources, `-print-file-name=${name}`], { encoding: "utf8" }).trim();
   // Node frees little before it exits, and WebAssembly traps by SIGSEGV.
   return {
     ...process.env,
+    PATH: `${llvm}/bin:${process.env.PATH}`,
     LD_PRELOAD: runtime,
     ASAN_OPTIONS: "detect_leaks=0:allow_user_segv_handler=1:quarantine_size_mb=64",
   };
 }
 
-async function fuzz(target: string, seconds: number): Promise<boolean> {
+async function fuzz(target: Target, seconds: number): Promise<boolean> {
   const corpus = await corpusOf(target);
   if (target === "native") {
     const program = build("native", [
@@ -91,7 +97,7 @@ async function fuzz(target: string, seconds: number): Promise<boolean> {
   const failure = join(home, `${target}-failure-${Date.now()}`);
   const { status } = spawnSync(
     process.execPath,
-    [join(home, "dist/test/fuzz/driver.js"), target, corpus, String(seconds), failure],
+    [join(home, "dist/test/fuzz/driver.js"), TARGETS[target], corpus, String(seconds), failure],
     {
       stdio: "inherit",
       env: sanitisedInstallation(),
@@ -105,8 +111,9 @@ async function fuzz(target: string, seconds: number): Promise<boolean> {
 process.chdir(projectRoot);
 const args = process.argv.slice(2);
 const seconds = /^\d+$/.test(args[0] ?? "") ? Number(args.shift()) : DEFAULT_SECONDS;
-for (const target of args.length > 0 ? args : TARGETS) {
-  if (!TARGETS.includes(target))
-    throw new Error(`There is no target ${target}. The targets are: ${TARGETS.join(", ")}`);
-  if (!(await fuzz(target, seconds))) process.exitCode = 1;
+for (const target of args.length > 0 ? args : Object.keys(TARGETS)) {
+  if (!Object.hasOwn(TARGETS, target))
+    throw new Error(`There is no target ${target}. The targets are: ${Object.keys(TARGETS).join(", ")}`);
+  console.log(`Fuzzing ${target} for ${seconds} s`);
+  if (!(await fuzz(target as Target, seconds))) process.exitCode = 1;
 }

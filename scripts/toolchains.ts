@@ -144,6 +144,12 @@ export function provideTool(name: keyof typeof TOOL_KITS): string {
   return join(provide(TOOL_KITS[name]), "bin", name);
 }
 
+/** A resource folder for clang 22 with the sanitisers' runtimes and libFuzzer, which only the fuzzers need. */
+export function provideSanitisers(): string {
+  const prefix = "usr/lib/llvm-22/lib/clang/22";
+  return provide({ name: "sanitisers", prefix, packages: ["libclang-rt-22-dev"], needs: ["lib/linux"] });
+}
+
 export function provideAll(): void {
   for (const major of MAJORS) provideLlvm(major);
   for (const kit of Object.values(TOOL_KITS)) provide(kit);

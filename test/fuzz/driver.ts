@@ -1,24 +1,25 @@
 /**
- * Usage: driver.js TARGET CORPUS SECONDS FAILURE-FILE. Fuzzes a TypeScript target, guided by V8's block coverage:
+ * Usage: driver.js MODULE CORPUS SECONDS FAILURE-FILE. Fuzzes a TypeScript target, guided by V8's block coverage:
  * an input that reaches a new block joins the corpus.
  */
 
 import * as fs from "node:fs";
 import { Session } from "node:inspector/promises";
 import { digestOf } from "../../daemon/system/bytes.js";
-import { mutate, seededRandom } from "./mutate.js";
+import { seededRandom } from "../support/random.js";
+import { mutate } from "./mutate.js";
 
 const MAX_RUN_MS = 10_000;
 const MAX_INPUT_SIZE = 64 << 10;
 /** Asking V8 costs more than a run, so it is asked once for this many, and again for each only if there is news. */
 const BATCH_SIZE = 32;
 
-const [target = "", corpus = "", seconds = "", failureFile = ""] = process.argv.slice(2);
+const [moduleName = "", corpus = "", seconds = "", failureFile = ""] = process.argv.slice(2);
 const session = new Session();
 session.connect();
 await session.post("Profiler.enable");
 await session.post("Profiler.startPreciseCoverage", { callCount: true, detailed: true });
-const { fuzz }: { fuzz(data: Buffer): unknown } = await import(`./${target}.js`);
+const { fuzz }: { fuzz(data: Buffer): unknown } = await import(`./${moduleName}.js`);
 
 // Each input is in this file while it runs, as a sanitiser ends the process without warning.
 const current = fs.openSync(failureFile, "w");
@@ -59,6 +60,7 @@ const inputs: Buffer[] = fs.readdirSync(corpus).map((name) => fs.readFileSync(`$
 for (const input of inputs) await addsCoverage(input);
 
 const random = seededRandom(Date.now());
+const usageAtStart = process.cpuUsage();
 for (const end = Date.now() + 1000 * Number(seconds); Date.now() < end; ) {
   const batch = Array.from({ length: BATCH_SIZE }, () => mutate(inputs, random).subarray(0, MAX_INPUT_SIZE));
   for (const input of batch) await run(input);
@@ -71,4 +73,6 @@ for (const end = Date.now() + 1000 * Number(seconds); Date.now() < end; ) {
   for (const block of news) reached.add(block);
 }
 fs.rmSync(failureFile);
-console.log(`${target}: ${runs} runs, ${reached.size} blocks reached, ${inputs.length} inputs in the corpus`);
+const { user, system } = process.cpuUsage(usageAtStart);
+const cpuSeconds = ((user + system) / 1e6).toFixed(1);
+console.log(`${runs} runs in ${cpuSeconds} s of CPU, ${reached.size} blocks reached, ${inputs.length} inputs kept`);

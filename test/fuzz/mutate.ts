@@ -1,5 +1,7 @@
-/** Returns a whole number below `bound`. */
-export type Random = (bound: number) => number;
+import type { Random } from "../support/random.js";
+
+/** Returns a whole number below `bound`, or else 0. */
+type Draw = (bound: number) => number;
 
 const EDGE_VALUES = [
   0n,
@@ -15,23 +17,13 @@ const EDGE_VALUES = [
   (1n << 64n) - 1n,
 ];
 
-export function seededRandom(seed: number): Random {
-  let state = seed >>> 0 || 1;
-  return (bound) => {
-    state ^= state << 13;
-    state ^= state >>> 17;
-    state ^= state << 5;
-    return (state >>> 0) % Math.max(1, bound);
-  };
-}
-
 /** Headers and tables stand at the ends of a file, so half of all changes go there. */
-function position(size: number, random: Random): number {
+function position(size: number, random: Draw): number {
   const near = random(Math.min(size, 1024));
   return [near, Math.max(0, size - 1 - near)][random(4)] ?? random(size);
 }
 
-function mutateOnce(input: Buffer, other: Buffer, random: Random): Buffer {
+function mutateOnce(input: Buffer, other: Buffer, random: Draw): Buffer {
   const at = position(input.length, random);
   const from = random(other.length);
   const piece = other.subarray(from, from + 1 + random(random(2) ? 16 : 512));
@@ -63,9 +55,9 @@ function mutateOnce(input: Buffer, other: Buffer, random: Random): Buffer {
 }
 
 /** A few changes to one of the inputs, some with bytes from another. */
-export function mutate(inputs: readonly Buffer[], random: Random): Buffer {
-  const pick = (): Buffer => inputs[random(inputs.length)] ?? Buffer.alloc(0);
-  let input = pick();
-  for (let count = 1 + random(4); count > 0; count--) input = mutateOnce(input, pick(), random);
+export function mutate(inputs: readonly Buffer[], { below, pick }: Random): Buffer {
+  const random: Draw = (bound) => below(Math.max(1, bound));
+  let input = pick(inputs);
+  for (let count = 1 + random(4); count > 0; count--) input = mutateOnce(input, pick(inputs), random);
   return input;
 }
