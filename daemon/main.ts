@@ -24,6 +24,6 @@ if (address) {
   ]);
   await new Connection(new Socket({ fd: 3 }), (caller) => dispatch({ caller, services, daemon: undefined, status: 0 }))
     .ended;
-  await services.settle();
+  for (const warning of await services.close()) console.error(`offlink: warning: ${warning}`);
   process.exit(0);
 }

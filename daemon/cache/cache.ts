@@ -22,7 +22,7 @@ const MEMORY_SIZE = 48 << 20;
 const WRITE_DELAY_MS = 250;
 const MARK_INTERVAL_MS = 60_000;
 
-const codec = new Packr({ useRecords: false, int64AsType: "number" });
+export const codec = new Packr({ useRecords: false, int64AsType: "number" });
 
 /** `parts` must hold all that shapes the value. Another build of offlink may shape it differently. */
 export function cacheKey(kind: string, ...parts: unknown[]): string {

@@ -13,10 +13,13 @@ const OUTCOMES: Readonly<Record<LinkReport["outcome"], string>> = {
 
 const MOST_PARTITIONS = 8;
 
-function describeWork({ isReused, mode, partitionCount, recompiled }: TargetReport): string {
+function describeWork(target: TargetReport): string {
+  const { isReused, isDownloaded, mode, partitionCount, downloadedPartitionCount, recompiled } = target;
+  const downloads = downloadedPartitionCount > 0 ? ` (${downloadedPartitionCount} from the shared cache)` : "";
+  if (isDownloaded) return "image reused from the shared cache";
   if (isReused) return "image reused";
   if (mode === "whole-program") return "linked as a whole program";
-  return `${plural(partitionCount, "partition")}, ${partitionCount - recompiled.length} reused and ${recompiled.length} recompiled`;
+  return `${plural(partitionCount, "partition")}, ${partitionCount - recompiled.length} reused${downloads} and ${recompiled.length} recompiled`;
 }
 
 function describePartition({ kind, roots, causes, durationMs }: RecompiledReport): string {

@@ -44,5 +44,6 @@ export async function start(context: CommandContext, options: { json?: boolean }
 
 export async function stop(context: CommandContext): Promise<void> {
   await context.daemon?.stop();
+  for (const warning of await context.services.close()) context.caller.write(2, `offlink: warning: ${warning}\n`);
   await printLines(context, [context.daemon ? "The daemon has stopped." : "The daemon is not running."]);
 }

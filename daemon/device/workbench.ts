@@ -4,7 +4,7 @@ import { extractImagesInPool } from "../inputs/extract.js";
 import { fitCommandLine } from "../inputs/response-files.js";
 import { blaming } from "../system/errors.js";
 import { writePieces } from "../system/files.js";
-import { describeFailure, runTool, succeeded } from "../system/processes.js";
+import { describeFailure, runTool, type Surroundings, succeeded } from "../system/processes.js";
 import type { DeviceInput, Workshop } from "./workshop.js";
 
 /** A tool refused the device code. */
@@ -26,16 +26,18 @@ function escapeRegExp(text: string): string {
   return text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
 }
 
+export type BenchContext = Surroundings & Pick<Workshop, "scratch" | "echo">;
+
 /** A temporary folder in which tools run, and what they have said there. */
 export class Workbench {
   output = "";
 
   private constructor(
     readonly folder: string,
-    private readonly shop: Workshop,
+    private readonly shop: BenchContext,
   ) {}
 
-  static use<T>(shop: Workshop, work: (bench: Workbench) => Promise<T>): Promise<T> {
+  static use<T>(shop: BenchContext, work: (bench: Workbench) => Promise<T>): Promise<T> {
     return shop.scratch.withFolder((folder) => work(new Workbench(folder, shop)));
   }
 

@@ -1,5 +1,6 @@
 import type { OffloadKind } from "../images/offload-binary.js";
 import type { ImageContents } from "../inputs/scan.js";
+import type { SharedCache } from "../remote/shared-cache.js";
 import type { Lane } from "../system/scheduler.js";
 import type { Scratch } from "../system/scratch.js";
 import type { Settings } from "../system/settings.js";
@@ -26,8 +27,12 @@ export interface Workshop extends ProbeContext {
   readonly toolchain: Toolchain;
   readonly settings: Settings;
   readonly lane: Lane;
+  /** For images and partitions, which other machines can use too. */
+  readonly shared: SharedCache;
   readonly scratch: Scratch;
   readonly timeline: Timeline;
+  /** For trouble that belongs to this link, and not to its stored results. */
+  readonly warn: (warning: string) => void;
   /** Shows a command, if the link is verbose. */
   readonly echo: (argv: readonly string[]) => void;
   /** Under `--save-temps`, stores a stage's file for the user. */

@@ -22,6 +22,8 @@ import type { FinishedImage } from "../wrap/bundles.js";
 /** How an image came to be. */
 export interface Provenance {
   readonly isReused: boolean;
+  readonly isDownloaded: boolean;
+  readonly downloadedPartitionCount: number;
   /** Why there are no partitions, or null if there are. */
   readonly wholeProgramReason: string | null;
   readonly partitions: Pick<PartitionedImage, "partitionCount" | "sharedKernels"> | null;
@@ -58,7 +60,7 @@ async function reuseOrLink<T extends LinkedImage>(
   key: string,
   { dependencies, shop }: Job,
   link: () => Promise<T>,
-): Promise<T & { isReused: boolean; identity: string }> {
+): Promise<T & { isReused: boolean; isDownloaded: boolean; identity: string }> {
   const linkAndVerify = async (): Promise<T> => {
     const image = await link();
     await verifyUnchanged(dependencies, shop);
@@ -67,17 +69,17 @@ async function reuseOrLink<T extends LinkedImage>(
   // A stored image would not write the files that the user has asked for.
   if (dependencies.sideEffect !== undefined || shop.keep) {
     const image = await linkAndVerify();
-    return { ...image, isReused: false, identity: digestOf(image.bytes) };
+    return { ...image, isReused: false, isDownloaded: false, identity: digestOf(image.bytes) };
   }
-  const { value, isReused } = await shop.cache.obtain(key, shop.signal, linkAndVerify);
-  return { ...value, isReused, identity: key };
+  const { value, ...source } = await shop.shared.obtain(key, linkAndVerify);
+  return { ...value, ...source, identity: key };
 }
 
 async function fromWholeProgram(job: Job, wholeProgramReason: string): Promise<Outcome> {
   const image = await reuseOrLink(keyOf("whole image", job), job, () =>
     linkWholeProgram(job.group, job.command, job.shop),
   );
-  return { ...image, wholeProgramReason, partitions: null, recompiled: [] };
+  return { ...image, wholeProgramReason, partitions: null, recompiled: [], downloadedPartitionCount: 0 };
 }
 
 /** A string is the reason why the target needs a whole-program link. */
@@ -98,6 +100,7 @@ async function fromPartitions(job: Job): Promise<Outcome | string> {
       wholeProgramReason: null,
       partitions: { partitionCount, sharedKernels },
       recompiled: link.recompiled,
+      downloadedPartitionCount: link.downloadedCount,
     };
   } catch (error) {
     // A whole-program link then gives either the right image or the program's true error, in the linker's own words.

@@ -15,6 +15,10 @@ export interface RecompiledReport extends Omit<RecompiledPartition, "inputs"> {
 export interface TargetReport extends Target {
   /** The whole image came from the cache. */
   readonly isReused: boolean;
+  /** It came from the team's cache. */
+  readonly isDownloaded: boolean;
+  /** Of the reused partitions, those that came from there. */
+  readonly downloadedPartitionCount: number;
   readonly mode: "partitioned" | "whole-program";
   readonly wholeProgramReason: string | null;
   readonly partitionCount: number;
@@ -62,14 +66,14 @@ export async function storeReport(
     digests[keyOf(target)] = inputs.map(({ digest }) => digest.slice(0, DIGEST_LENGTH));
     const changed = before && inputs.filter(({ digest }) => !before.has(digest.slice(0, DIGEST_LENGTH)));
     const changedLabels = new Set(changed?.map(({ label }) => label));
-    const { isReused, wholeProgramReason, partitions } = provenance;
+    const { isReused, isDownloaded, downloadedPartitionCount, wholeProgramReason, partitions } = provenance;
     const recompiled = provenance.recompiled.map(({ inputs: labels, ...partition }) => ({
       ...partition,
       causes: labels.filter((label) => changedLabels.has(label)),
     }));
     return {
       ...{ ...target, isReused, mode: partitions ? "partitioned" : "whole-program", wholeProgramReason },
-      ...{ partitionCount: 0, sharedKernels: [], ...partitions },
+      ...{ isDownloaded, downloadedPartitionCount, partitionCount: 0, sharedKernels: [], ...partitions },
       recompiled: recompiled.sort((a, b) => b.durationMs - a.durationMs),
       changedInputs: changed ? [...changedLabels] : null,
     };

@@ -1,4 +1,5 @@
 import type { Workshop } from "../device/workshop.js";
+import { SharedCache } from "../remote/shared-cache.js";
 import type { Caller } from "../system/caller.js";
 import { Handoff } from "../system/errors.js";
 import { Lane } from "../system/scheduler.js";
@@ -40,11 +41,16 @@ export async function openWorkshop(request: LinkRequest): Promise<Workshop> {
   }
   const context = contextOf(request);
   const settings = readSettings(caller.env);
-  return {
+  const link = {
     ...context,
+    lane: new Lane(services.scheduler, settings, caller.signal),
+    warn: (warning: string): void => warn(request, warning),
+  };
+  return {
+    ...link,
     toolchain: await loadToolchain(locateClang(caller), context),
     settings,
-    lane: new Lane(services.scheduler, settings, caller.signal),
+    shared: new SharedCache(services.cache, link),
     scratch,
     timeline,
     echo: echoFor(command, caller),

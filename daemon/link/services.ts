@@ -1,8 +1,11 @@
 import { Cache } from "../cache/cache.js";
 import { releaseCodeGenerators } from "../partition/code-generator.js";
 import { forgetModuleTexts } from "../partition/modules.js";
+import { finishUploads } from "../remote/server.js";
 import { log } from "../system/log.js";
 import { Scheduler } from "../system/scheduler.js";
+
+const LAST_UPLOADS_MS = 10_000;
 
 /** What all the links of one process share. */
 export class Services {
@@ -23,6 +26,12 @@ export class Services {
   async settle(): Promise<void> {
     await this.chores;
     await this.cache.flush();
+  }
+
+  /** Settles, and gives uploads a last while. Returns the warnings that no link was left to show. */
+  async close(): Promise<string[]> {
+    const [warnings] = await Promise.all([finishUploads(LAST_UPLOADS_MS), this.settle()]);
+    return warnings;
   }
 
   /** Gives up what is cheap to get back, after a long while with nothing to do. */

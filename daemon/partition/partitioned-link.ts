@@ -77,6 +77,7 @@ function archiveOf(members: readonly (readonly Uint8Array[])[]): Uint8Array[] {
 
 export class PartitionedLink {
   readonly recompiled: RecompiledPartition[] = [];
+  downloadedCount = 0;
   private readonly loader: ModuleLoader;
   private readonly shop: Workshop;
   private readonly target: string;
@@ -141,13 +142,12 @@ export class PartitionedLink {
   }
 
   private async obtain(recipe: Recipe): Promise<Compiled> {
-    const { cache, signal, keep } = this.shop;
+    const { shared, keep } = this.shop;
     if (keep) return this.compile(recipe, (extension, bytes) => keep(`${this.stemOf(recipe)}.${extension}`, [bytes]));
-    return (
-      await cache.obtain(cacheKey("partition", this.compilerKey, recipe.digest), signal, () =>
-        this.compile(recipe, undefined),
-      )
-    ).value;
+    const key = cacheKey("partition", this.compilerKey, recipe.digest);
+    const { value, isDownloaded } = await shared.obtain(key, () => this.compile(recipe, undefined));
+    if (isDownloaded && "object" in value) this.downloadedCount++;
+    return value;
   }
 
   private stemOf({ digest, realNames }: Recipe): string {

@@ -107,7 +107,7 @@ export class ResidentDaemon implements Daemon {
 
   private async retire(): Promise<void> {
     this.stopListening();
-    await this.services.settle();
+    await this.services.close();
     // Otherwise the last command to end brings us back here.
     if (this.commands.size === 0) process.exit(0);
   }

@@ -1,0 +1,45 @@
+import { type Cache, codec, type Obtained } from "../cache/cache.js";
+import type { Surroundings } from "../system/processes.js";
+import { isWriter, readAddress } from "./address.js";
+import { type Asker, LookUps } from "./look-ups.js";
+import { type RemoteServer, serverAt } from "./server.js";
+
+export interface Shared<T> extends Obtained<T> {
+  readonly isDownloaded: boolean;
+}
+
+/**
+ * One link's way to images and partitions: the local cache, then the team's if there is one. Nothing
+ * else reaches the server, so what holds for one machine only must go straight to the local cache.
+ */
+export class SharedCache {
+  private readonly remote: { server: RemoteServer; lookUps: LookUps; isWritable: boolean } | undefined;
+
+  constructor(
+    private readonly local: Cache,
+    private readonly link: Asker & Surroundings,
+  ) {
+    const address = readAddress(link);
+    const server = address && serverAt(address);
+    this.remote = server && { server, lookUps: new LookUps(server, link), isWritable: isWriter(link) };
+  }
+
+  /** As `Cache.obtain`. `key` must rest on contents alone. */
+  async obtain<T extends object>(key: string, compute: () => Promise<T>): Promise<Shared<T>> {
+    const { remote } = this;
+    let isDownloaded = false;
+    const downloadOrCompute = async (): Promise<T> => {
+      const payload = await remote?.lookUps.download(key);
+      isDownloaded = payload !== undefined;
+      if (payload) return codec.unpack(payload);
+      const value = await compute();
+      // A copy, since the packer's buffer is shared.
+      if (remote?.isWritable) remote.server.upload(key, new Uint8Array(codec.pack(value)));
+      return value;
+    };
+    const { value, isReused } = await this.local.obtain(key, this.link.signal, downloadOrCompute);
+    // An upload may fail after its link has ended, and then the next link tells.
+    remote?.lookUps.warn(remote.server.takeNews());
+    return { value, isReused: isReused || isDownloaded, isDownloaded };
+  }
+}
