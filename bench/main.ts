@@ -6,6 +6,8 @@ import type { Suite } from "./measure.js";
 
 const SUITES: Readonly<Record<string, () => Promise<{ suite: Suite }>>> = {
   small: () => import("./small.js"),
+  images: () => import("./images.js"),
+  bundler: () => import("./bundler.js"),
 };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SUITES);
