@@ -18,6 +18,12 @@ export interface CommandRequest {
   stderrIsTerminal: boolean;
 }
 
+/** The compile and link jobs of a link's device code. `total` grows as the link finds more to do. */
+export interface Progress {
+  readonly finished: number;
+  readonly total: number;
+}
+
 export interface RanReply {
   type: "ran";
   status: number;

@@ -34,9 +34,11 @@ export class Cache {
   readonly counters = { failedWrites: 0 };
   /** The cap of the latest request. */
   sizeLimit = Number.POSITIVE_INFINITY;
+  /** Called when a request starts to wait for the work of another, which its signal names. */
+  onWait: (worker: AbortSignal) => void = () => {};
 
   private readonly memory = new LRUCache<string, Remembered>({ maxSize: MEMORY_SIZE });
-  private readonly inFlight = new Map<string, Promise<Obtained<unknown>>>();
+  private readonly inFlight = new Map<string, { work: Promise<Obtained<unknown>>; signal: AbortSignal }>();
   private wanted: { keys: string[]; payloads: Promise<(Uint8Array | undefined)[]> } | undefined;
   private unwritten: StoredEntry[] = [];
   private unmarked: string[] = [];
@@ -89,15 +91,16 @@ export class Cache {
     if (known !== undefined) return { value: known, isReused: true };
 
     for (let shared = this.inFlight.get(key); shared; shared = this.inFlight.get(key)) {
+      if (shared.signal !== signal) this.onWait(shared.signal);
       // If the other request fails or is cancelled, this one does the work and reports in its own terms.
       const outcome = await untilAborted(
-        shared.catch(() => undefined),
+        shared.work.catch(() => undefined),
         signal,
       );
       if (outcome) return { value: outcome.value as T, isReused: true };
     }
     const work = this.loadOrCompute(key, compute).finally(() => this.inFlight.delete(key));
-    this.inFlight.set(key, work);
+    this.inFlight.set(key, { work, signal });
     return work;
   }
 
@@ -135,7 +138,7 @@ export class Cache {
       const keys: string[] = [];
       const payloads = new Promise((resolve) => process.nextTick(resolve)).then(() => {
         this.wanted = undefined;
-        return disk.readEntries(this.folder, keys);
+        return disk.readEntries(this.folder, keys).catch(() => []);
       });
       this.wanted = { keys, payloads };
     }

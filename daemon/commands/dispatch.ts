@@ -23,7 +23,7 @@ function runLink(args: readonly string[], context: CommandContext): Promise<Endi
   const [only = "--help"] = args;
   if (args.length <= 1 && /^--?version$/.test(only)) return runOwnCommand(["--version"], context);
   if (args.length <= 1 && /^(--?help(-hidden)?|-h)$/.test(only)) return runOwnCommand(["help", "link"], context);
-  return runWrapper(args, context.caller, context.services);
+  return runWrapper(args, context.caller, context.services, () => {});
 }
 
 /** The launcher's name and first argument choose the command. */

@@ -22,6 +22,9 @@ import type { Services } from "./services.js";
 
 type Result = Pick<LinkReport, "outcome" | "reason"> & { readonly ending: Ending };
 
+/** Hears of each link as it ends, whatever became of it. */
+export type LinkObserver = (request: LinkRequest, result: Pick<LinkReport, "outcome" | "reason">) => void;
+
 const MAX_ATTEMPTS = 3;
 
 function handOff(reason: string, caller: Caller, argCount: number): Result {
@@ -59,7 +62,12 @@ function isLinkError(error: unknown): error is UserError | DeviceLinkFailure {
 }
 
 /** `args` are the last of the caller's arguments. */
-export async function runWrapper(args: readonly string[], caller: Caller, services: Services): Promise<Ending> {
+export async function runWrapper(
+  args: readonly string[],
+  caller: Caller,
+  services: Services,
+  observe: LinkObserver,
+): Promise<Ending> {
   const scratch = new Scratch(caller, (root) => caller.removeAtExit(root));
   const timeline = new Timeline();
   let request: LinkRequest | undefined;
@@ -101,6 +109,7 @@ export async function runWrapper(args: readonly string[], caller: Caller, servic
       steps: timeline.spans,
     };
     services.later(() => storeReport(services.cache, summary, images));
+    observe(request, result);
   }
   return ending;
 }

@@ -1,4 +1,4 @@
-import type { RanReply, Text } from "../../client/protocol.js";
+import type { Progress, RanReply, Text } from "../../client/protocol.js";
 import type { Surroundings } from "./processes.js";
 
 /** The client of one command: its context, and what only its own process can do. */
@@ -11,6 +11,8 @@ export interface Caller extends Surroundings {
   readonly umask: number;
   readonly stdoutIsTerminal: boolean;
   readonly stderrIsTerminal: boolean;
+  /** Only for a client that wants to know. */
+  readonly onProgress?: (progress: Progress) => void;
 
   /** Resolves once the client can take more. */
   write(fd: 1 | 2, data: Text): Promise<void>;

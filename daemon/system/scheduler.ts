@@ -62,8 +62,9 @@ export class Lane {
 /** Shares cores and memory among all links, and starts the longest job first. */
 export class Scheduler {
   private readonly lanes = new Set<Lane>();
-  private running = 0;
-  private memory = 0;
+  running = 0;
+  /** The bytes that the running jobs are expected to need. */
+  memory = 0;
   private isAwake = false;
 
   /** Waits a turn of the event loop, so that jobs that are queued together are ordered together. */

@@ -1,4 +1,5 @@
-import { mkdirSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { randomBytes } from "node:crypto";
+import { mkdirSync, realpathSync, rmSync } from "node:fs";
 import { blaming } from "./errors.js";
 import { inFolder, statIfAny } from "./files.js";
 import type { Surroundings } from "./processes.js";
@@ -19,8 +20,11 @@ export class Scratch {
     const parent = statIfAny(wanted)?.isDirectory() ? wanted : "/tmp";
     return blaming(`cannot make a temporary folder in ${parent}`, () => {
       if (!this.root) {
-        this.root = mkdtempSync(`${realpathSync.native(parent)}/offlink-`);
-        this.onCreate(this.root);
+        const root = `${realpathSync.native(parent)}/offlink-${randomBytes(8).toString("hex")}`;
+        // Told first, so that there is no moment at which our death would leave the folder behind.
+        this.onCreate(root);
+        mkdirSync(root, 0o700);
+        this.root = root;
       }
       const folder = `${this.root}/${this.folderCount++}`;
       mkdirSync(folder);

@@ -11,10 +11,17 @@ export interface Settings {
   readonly jobs: number;
   readonly maxMemory: number;
   readonly isWholeProgram: boolean;
+  /** When the daemon may compile ahead of the next link. */
+  readonly watch: "never" | "spare-cores" | "eager";
 }
 
 const DEFAULT_CACHE_SIZE = 5 * 2 ** 30;
 const DEFAULT_MEMORY_SHARE = 0.75;
+const WATCH_MODES = new Map<string, Settings["watch"]>([
+  ["0", "never"],
+  ["1", "spare-cores"],
+  ["eager", "eager"],
+]);
 
 /** Node follows the affinity mask, but not a container's CPU quota. */
 function cgroupCpuQuota(): number {
@@ -39,7 +46,8 @@ function setting<T>(
   const text = env[name]?.trim().toLowerCase();
   if (!text) return undefined;
   const value = parse(text);
-  if (value === undefined) throw new UserError(`${name}=${env[name]}: expected ${expected}`);
+  // Without the value, since a link's error is kept in the cache.
+  if (value === undefined) throw new UserError(`${name}: expected ${expected}`);
   return value;
 }
 
@@ -61,5 +69,6 @@ export function readSettings(env: Environment): Settings {
     jobs: setting(env, "OFFLINK_JOBS", "a positive whole number", parseCount) ?? defaultJobs,
     maxMemory: size("OFFLINK_MAX_MEMORY") ?? defaultMemory,
     isWholeProgram: setting(env, "OFFLINK_LTO", "whole or partition", isWhole) ?? false,
+    watch: setting(env, "OFFLINK_WATCH", "0, 1 or eager", (text) => WATCH_MODES.get(text)) ?? "spare-cores",
   };
 }

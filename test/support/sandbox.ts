@@ -53,6 +53,8 @@ export class Sandbox {
       XDG_RUNTIME_DIR: join(this.home, "run"),
       OFFLINK_CACHE_DIR: this.cache,
       OFFLINK_IDLE_SECONDS: "300",
+      // Otherwise what a link recompiles would depend on what the daemon had got to first.
+      OFFLINK_WATCH: "0",
       LIBRARY_PATH: `${this.llvm}/lib`,
       LD_LIBRARY_PATH: `${this.llvm}/lib`,
       OMP_TARGET_OFFLOAD: "mandatory",
