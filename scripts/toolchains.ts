@@ -18,6 +18,8 @@ interface Kit {
   readonly prefix: string;
   readonly packages: readonly string[];
   readonly needs: readonly string[];
+  /** Whoever starts its programs tells them where their libraries are. */
+  readonly isServer?: boolean;
 }
 
 const OPENMP_PACKAGES: Readonly<Record<Major, string[]>> = {
@@ -44,6 +46,17 @@ const toolKit = (name: string, program = name): Kit => ({
   needs: [`bin/${program}`],
 });
 const TOOL_KITS = { mold: toolKit("mold"), cmake: toolKit("cmake"), ninja: toolKit("ninja-build", "ninja") } as const;
+
+const SERVER_KITS = {
+  nginx: { name: "nginx", prefix: "usr", packages: ["nginx"], needs: ["sbin/nginx"], isServer: true },
+  slurm: {
+    name: "slurm",
+    prefix: "usr",
+    packages: ["slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins", "munge"],
+    needs: ["sbin/slurmctld-wlm", "sbin/slurmd-wlm", "sbin/munged", "bin/srun"],
+    isServer: true,
+  },
+} as const;
 
 function locate(kit: Kit): string | undefined {
   const prefixes = [join("/", kit.prefix), join(home, kit.name, kit.prefix)];
@@ -123,7 +136,7 @@ function fetch(kit: Kit): void {
   hasPackageLists = true;
   apt(["download", ...packagesToFetch(kit)], downloads);
   for (const file of fs.readdirSync(downloads)) execFileSync("dpkg", ["-x", join(downloads, file), staging]);
-  makeRunnable(staging, kit);
+  if (!kit.isServer) makeRunnable(staging, kit);
   fs.renameSync(staging, root);
   fs.rmSync(downloads, { recursive: true });
 }
@@ -150,9 +163,14 @@ export function provideSanitisers(): string {
   return provide({ name: "sanitisers", prefix, packages: ["libclang-rt-22-dev"], needs: ["lib/linux"] });
 }
 
+/** The prefix of a server's packages. They are only unpacked, so no service is installed or started. */
+export function provideServer(name: keyof typeof SERVER_KITS): string {
+  return provide(SERVER_KITS[name]);
+}
+
 export function provideAll(): void {
   for (const major of MAJORS) provideLlvm(major);
-  for (const kit of Object.values(TOOL_KITS)) provide(kit);
+  for (const kit of Object.values({ ...TOOL_KITS, ...SERVER_KITS })) provide(kit);
 }
 
 /** NVIDIA's tools are not in the distribution, so they are used only where they are installed. */
