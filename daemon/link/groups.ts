@@ -5,7 +5,7 @@ import type { DeviceGroup } from "../device/workshop.js";
 import { selectNeeded } from "../inputs/device-members.js";
 import type { LinkedObject } from "../inputs/host-members.js";
 import type { DeviceImage } from "../inputs/scan.js";
-import { allInOrder, unique } from "../system/collections.js";
+import { allInOrder, getOrCreate, unique } from "../system/collections.js";
 import { Handoff } from "../system/errors.js";
 import { linkTargets } from "../targets/link-targets.js";
 import { compareTargets, familyOf, keyOf, serves, type Target } from "../targets/target.js";
@@ -37,6 +37,19 @@ export function chooseTargets(objects: readonly LinkedObject[], requestedArchs: 
   );
 }
 
+/** Build systems put one object into several archives, and the host link may have reason to take it from each. */
+function withoutCopies(objects: readonly LinkedObject[]): readonly LinkedObject[] {
+  const isPlain = ({ object, use }: LinkedObject): boolean => use === "named" && object.member === undefined;
+  if (objects.every(isPlain)) return objects;
+  const contentsOf = ({ object }: LinkedObject): string =>
+    object.images.map(({ arch, digest }) => arch + digest).join();
+  const originals = new Map<string, LinkedObject>();
+  for (const linked of [...objects.filter(isPlain), ...objects.filter(({ use }) => use !== "unused"), ...objects]) {
+    getOrCreate(originals, contentsOf(linked), () => linked);
+  }
+  return objects.filter((linked) => isPlain(linked) || originals.get(contentsOf(linked)) === linked);
+}
+
 async function gatherGroup(target: Target, objects: readonly LinkedObject[], cache: Cache): Promise<DeviceGroup> {
   const candidates = objects.flatMap(({ object, label, use }) => {
     const inclusion = use !== "unused" ? "always" : object.isDeviceOnly ? "if-exporting" : "if-needed";
@@ -54,6 +67,7 @@ export async function groupByTarget(
   objects: readonly LinkedObject[],
   cache: Cache,
 ): Promise<DeviceGroup[]> {
-  const groups = await allInOrder(targets.map((target) => gatherGroup(target, objects, cache)));
+  const distinct = withoutCopies(objects);
+  const groups = await allInOrder(targets.map((target) => gatherGroup(target, distinct, cache)));
   return groups.filter(({ kinds }) => kinds.length > 0);
 }
