@@ -1,45 +1,12 @@
 /** What `offlink explain` tells of a link. The last one for each output is kept in the cache. */
 
 import { resolve } from "node:path";
+import type { LinkReport, RecompiledReport, TargetReport } from "../../client/report.js";
 import { type Cache, cacheKey } from "../cache/cache.js";
-import type { RecompiledPartition } from "../partition/partitioned-link.js";
-import type { Span } from "../system/timeline.js";
-import { keyOf, type Target } from "../targets/target.js";
+import { keyOf } from "../targets/target.js";
 import type { DeviceImageResult } from "./device-image.js";
 
-export interface RecompiledReport extends Omit<RecompiledPartition, "inputs"> {
-  /** The changed inputs that it draws on. */
-  readonly causes: readonly string[];
-}
-
-export interface TargetReport extends Target {
-  /** The whole image came from the cache. */
-  readonly isReused: boolean;
-  /** It came from the team's cache. */
-  readonly isDownloaded: boolean;
-  /** Of the reused partitions, those that came from there. */
-  readonly downloadedPartitionCount: number;
-  readonly mode: "partitioned" | "whole-program";
-  readonly wholeProgramReason: string | null;
-  readonly partitionCount: number;
-  readonly recompiled: readonly RecompiledReport[];
-  /** The kernels that share one partition, since they use function pointers or meet machine code. */
-  readonly sharedKernels: readonly string[];
-  /** Those whose device code differs from the last link's, or that are new. Null on a first link. */
-  readonly changedInputs: readonly string[] | null;
-}
-
-export interface LinkReport {
-  readonly output: string;
-  /** ISO 8601. */
-  readonly finishedAt: string;
-  readonly outcome: "linked" | "failed" | "no-device-code" | "stock-wrapper";
-  /** Why it failed, or went to the stock wrapper. */
-  readonly reason: string | null;
-  readonly totalMs: number;
-  readonly steps: readonly Span[];
-  readonly targets: readonly TargetReport[];
-}
+export type { LinkReport, RecompiledReport, TargetReport };
 
 interface StoredReport {
   readonly report: LinkReport;

@@ -1,5 +1,6 @@
 /** Links one target from partitions, compiling only those that the cache lacks. */
 
+import type { RecompiledReport } from "../../client/report.js";
 import { cacheKey } from "../cache/cache.js";
 import { digestOfFile } from "../cache/file-digests.js";
 import type { Dependencies } from "../device/dependencies.js";
@@ -25,16 +26,12 @@ import { ModuleLoader } from "./modules.js";
 import { withRealNames } from "./names.js";
 import { finalLinkCommand, readCodeOptions } from "./options.js";
 import { type Partition, planPartitions } from "./plan.js";
-import { type ProgramInput, resolveProgram } from "./program.js";
+import { type Program, type ProgramInput, resolveProgram } from "./program.js";
 import type { Recipe } from "./recipe.js";
 
-export interface RecompiledPartition {
-  readonly kind: "code" | "shared" | "data";
-  /** The kernels, functions or variables that it defines. */
-  readonly roots: readonly string[];
+export interface RecompiledPartition extends Omit<RecompiledReport, "causes"> {
   /** The objects that it draws on. */
   readonly inputs: readonly string[];
-  readonly durationMs: number;
 }
 
 export interface PartitionedImage extends LinkedImage {
@@ -95,7 +92,8 @@ export class PartitionedLink {
     this.inputs = group.inputs;
   }
 
-  async run(dependencies: Dependencies): Promise<PartitionedImage> {
+  /** All but the last link, which is as far as work ahead goes. */
+  async compileAll(dependencies: Dependencies): Promise<{ program: Program; partitions: Partition[] }> {
     const { shop, command, compiler, target } = this;
     const { options, ptxas, generation } = compiler;
     const assembler = ptxas && [await identifyTool(required(ptxas[0]), shop), ptxas.slice(1), shop.env.PTXAS_FLAGS];
@@ -114,7 +112,12 @@ export class PartitionedLink {
       planPartitions(program, mergeHeaders(program.summaries), options.optimisationLevel > 0, (recipe) =>
         this.obtain(recipe),
       );
-    const partitions = await shop.timeline.step("compile partitions", plan, target);
+    return { program, partitions: await shop.timeline.step("compile partitions", plan, target) };
+  }
+
+  async run(dependencies: Dependencies): Promise<PartitionedImage> {
+    const { shop, target } = this;
+    const { program, partitions } = await this.compileAll(dependencies);
     const image = await shop.timeline.step(
       "link partitions",
       () => this.link(partitions, program.structors.length > 0),

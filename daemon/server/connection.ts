@@ -2,7 +2,14 @@ import { isUtf8 } from "node:buffer";
 import { setMaxListeners } from "node:events";
 import type { Socket } from "node:net";
 import { encodeFrame, FrameDecoder } from "../../client/framing.js";
-import type { ClientMessage, ClientReply, CommandRequest, DaemonMessage, Ending, Text } from "../../client/protocol.js";
+import type {
+  ClientMessage,
+  ClientReply,
+  ClientRequest,
+  DaemonMessage,
+  LastMessage,
+  Text,
+} from "../../client/protocol.js";
 import { asBuffer } from "../system/bytes.js";
 import type { Caller } from "../system/caller.js";
 import { describeError } from "../system/errors.js";
@@ -10,7 +17,7 @@ import { log } from "../system/log.js";
 import { splitOnce } from "../system/text.js";
 import { parseClientMessage } from "./messages.js";
 
-export type CommandHandler = (caller: Caller) => Promise<Ending>;
+export type RequestHandler = (caller: Caller, request: ClientRequest) => Promise<LastMessage>;
 
 interface Question {
   readonly replyType: ClientReply["type"];
@@ -29,7 +36,7 @@ function decode(text: Text): string {
   return typeof text === "string" ? text : asBuffer(text).toString();
 }
 
-/** One client. It may send another command once the last has ended, and closing cancels the one that runs. */
+/** One client. It may send another request once the last has ended, and closing cancels the one that runs. */
 export class Connection {
   private readonly decoder = new FrameDecoder(MAX_FRAME_SIZE);
   private readonly questions: Question[] = [];
@@ -41,7 +48,7 @@ export class Connection {
 
   constructor(
     private readonly socket: Socket,
-    private readonly handler: CommandHandler,
+    private readonly handler: RequestHandler,
   ) {
     socket.on("data", (chunk) => this.receive(chunk));
     // A close follows every error.
@@ -75,22 +82,23 @@ export class Connection {
       });
       this.send({ type: "exit", status: 2 });
       this.socket.destroySoon();
+      this.cancel();
     }
   }
 
   private accept(message: ClientMessage): void {
-    if (message.type === "command" && !this.command) this.running = this.run(message);
-    else if (message.type !== "command" && this.questions[0]?.replyType === message.type)
-      this.questions.shift()?.resolve(message);
+    const isRequest = message.type === "command" || message.type === "call";
+    if (isRequest && !this.command) this.running = this.run(message);
+    else if (!isRequest && this.questions[0]?.replyType === message.type) this.questions.shift()?.resolve(message);
     else throw new Error(`a ${message.type} message came out of turn`);
   }
 
-  private async run(request: CommandRequest): Promise<void> {
+  private async run(request: ClientRequest): Promise<void> {
     this.command = new AbortController();
     setMaxListeners(0, this.command.signal);
     clearTimeout(this.timer);
     this.timer = setInterval(() => this.socket.writableLength === 0 && this.send({ type: "alive" }), HEARTBEAT_MS);
-    const ending = await this.handler(this.callerOf(request, this.command.signal));
+    const ending = await this.handler(this.callerOf(request, this.command.signal), request);
     this.command = undefined;
     this.awaitCommand();
     this.send(ending);
@@ -123,18 +131,21 @@ export class Connection {
     await Promise.all(frames);
   }
 
-  private callerOf(request: CommandRequest, signal: AbortSignal): Caller {
+  private callerOf(request: ClientRequest, signal: AbortSignal): Caller {
     const variables = request.env.map((entry) => splitOnce(decode(entry), "="));
+    const command = request.type === "command" ? request : undefined;
+    const argv = command?.argv ?? [];
     return {
-      argv: request.argv.map(decode),
-      rawArgv: request.argv,
-      isUtf8: [request.cwd, ...request.argv].every((text) => typeof text === "string" || isUtf8(text)),
+      argv: argv.map(decode),
+      rawArgv: argv,
+      isUtf8: [request.cwd, ...argv].every((text) => typeof text === "string" || isUtf8(text)),
       cwd: decode(request.cwd),
       env: Object.fromEntries(variables),
-      parent: decode(request.parent),
+      parent: decode(command?.parent ?? ""),
       umask: request.umask,
-      stdoutIsTerminal: request.stdoutIsTerminal,
-      stderrIsTerminal: request.stderrIsTerminal,
+      stdoutIsTerminal: command?.stdoutIsTerminal ?? false,
+      stderrIsTerminal: command?.stderrIsTerminal ?? false,
+      onProgress: command ? undefined : (progress) => this.send({ type: "progress", ...progress }),
       signal,
       write: (fd, data) => this.write(fd, data),
       read: async () => (await this.ask({ type: "read" }, "input", signal)).data,

@@ -71,7 +71,7 @@ export interface SpawnOptions {
   environment: readonly string[];
   cwd: string;
   descriptors: readonly [stdin: number, stdout: number, stderr: number];
-  isIdle: boolean;
+  hasOwnSession: boolean;
 }
 
 /** Errors carry the code EFORMAT for bad input and ESYSTEM for a failed system call. */
@@ -85,6 +85,8 @@ interface Addon {
   readBitcodeFunctions(range: Range): BitcodeFunctions;
   readBitcodeSymbols(range: Range): PackedSymbols | undefined;
   spawn(options: SpawnOptions): number;
+  /** False where it is not permitted. */
+  setIdle(pid: number, isIdle: boolean): boolean;
   /** The wait status, once the child has ended. */
   reap(pid: number): number | undefined;
   socketPair(): [number, number];

@@ -20,6 +20,14 @@ export function isFile(path: string): boolean {
   return statIfAny(path)?.isFile() ?? false;
 }
 
+export function readTextIfAny(path: string): string | undefined {
+  try {
+    return fs.readFileSync(path, "utf8");
+  } catch {
+    return undefined;
+  }
+}
+
 export function realPathIfAny(path: string): string | undefined {
   return statIfAny(path) && fs.realpathSync.native(path);
 }

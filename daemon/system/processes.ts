@@ -1,6 +1,7 @@
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
 import { addon } from "./addon.js";
 import { blaming } from "./errors.js";
+import { idleChildren } from "./idle-children.js";
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
@@ -39,6 +40,7 @@ function reapEnded(): void {
     const status = addon.reap(pid);
     if (status === undefined) continue;
     running.delete(pid);
+    idleChildren.delete(pid);
     onEnd({ status: (status >> 8) & 0xff, signal: status & 0x7f });
   }
 }
@@ -50,7 +52,10 @@ export function startChild(
 ): Child {
   if (process.listenerCount("SIGCHLD") === 0) process.on("SIGCHLD", reapEnded);
   const environment = Object.entries(env).flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`));
-  const pid = blaming(`cannot run ${argv[0]}`, () => addon.spawn({ argv, environment, cwd, descriptors, isIdle }));
+  const pid = blaming(`cannot run ${argv[0]}`, () =>
+    addon.spawn({ argv, environment, cwd, descriptors, hasOwnSession: isIdle }),
+  );
+  if (isIdle) idleChildren.add(pid);
   return {
     pid,
     ended: new Promise((resolve) => running.set(pid, resolve)),

@@ -1,10 +1,4 @@
-export interface Span {
-  readonly name: string;
-  /** Empty for a step of the link as a whole. */
-  readonly target: string;
-  readonly startMs: number;
-  readonly durationMs: number;
-}
+import type { Span } from "../../client/report.js";
 
 /** Where the time of one link went. */
 export class Timeline {

@@ -182,8 +182,12 @@ Napi::Value spawn_child(Arguments info) {
                              .environment = to_vector(options.Get("environment"), to_string),
                              .directory = to_string(options.Get("cwd")),
                              .descriptors = {descriptors.at(0), descriptors.at(1), descriptors.at(2)},
-                             .is_idle = options.Get("isIdle").ToBoolean()};
+                             .has_own_session = options.Get("hasOwnSession").ToBoolean()};
   return Napi::Number::New(info.Env(), spawn(request));
+}
+
+Napi::Value set_child_idle(Arguments info) {
+  return Napi::Boolean::New(info.Env(), set_idle(to_int(info[0]), info[1].ToBoolean()));
 }
 
 Napi::Value reap_child(Arguments info) {
@@ -239,6 +243,7 @@ Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   exports.Set("readBitcodeFunctions", Napi::Function::New<guarded<read_bitcode_function_list>>(env));
   exports.Set("readBitcodeSymbols", Napi::Function::New<guarded<read_bitcode_symbol_table>>(env));
   exports.Set("spawn", Napi::Function::New<guarded<spawn_child>>(env));
+  exports.Set("setIdle", Napi::Function::New<guarded<set_child_idle>>(env));
   exports.Set("reap", Napi::Function::New<guarded<reap_child>>(env));
   exports.Set("socketPair", Napi::Function::New<guarded<make_socket_pair>>(env));
   exports.Set("memoryFile", Napi::Function::New<guarded<make_memory_file>>(env));

@@ -1,5 +1,6 @@
 #include "launcher/connection.h"
 
+#include "launcher/allowances.h"
 #include "system/c_strings.h"
 #include "system/peer.h"
 
@@ -47,7 +48,8 @@ void keep_only(std::vector<int> descriptors) {
   std::vector<std::string> environment;
   for (const char *name : {"LD_LIBRARY_PATH", "OFFLINK_IDLE_SECONDS", "NODE_EXTRA_CA_CERTS"})
     if (!variable(name).empty()) environment.push_back(name + ("=" + variable(name)));
-  const std::vector<std::string> arguments{installation.node, installation.daemon_script, cache_folder(), address};
+  std::vector<std::string> arguments{installation.node, installation.daemon_script, cache_folder(), address};
+  for (const uint32_t value : allowances()) arguments.push_back(std::to_string(value));
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -97,8 +99,11 @@ Descriptor connect_or_start(const Installation &installation, const std::string 
     if (Descriptor connection = connect_to_daemon(address)) return connection;
     const Descriptor lock(open((address + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
     if (!lock) break;
-    if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return start_daemon(installation, address, lock);
-    if (errno != EWOULDBLOCK) break;
+    const bool is_locked = flock(lock.get(), LOCK_EX | LOCK_NB) == 0;
+    if (!is_locked && errno != EWOULDBLOCK) break;
+    // A daemon removes the file as it leaves, and a lock on a removed file keeps nobody out.
+    struct stat status {};
+    if (is_locked && fstat(lock.get(), &status) == 0 && status.st_nlink > 0) return start_daemon(installation, address, lock);
     // Another client is starting the daemon, or the last one is on its way out.
     usleep(backoff);
   }

@@ -1,5 +1,6 @@
 #include "launcher/dialogue.h"
 
+#include "launcher/allowances.h"
 #include "launcher/installation.h"
 #include "launcher/jobserver.h"
 #include "system/c_strings.h"
@@ -22,7 +23,7 @@ namespace {
 constexpr uint32_t kProtocolVersion = 1;
 constexpr size_t kInputChunkSize = 1 << 20;
 
-wire::Writer describe_request(const std::vector<std::string> &argv) {
+wire::Writer describe_request(const std::vector<std::string> &argv, bool may_start_daemon) {
   std::vector<std::string> environment;
   for (char **entry = environ; *entry; ++entry) environment.emplace_back(*entry);
   const mode_t mask = umask(0);
@@ -31,10 +32,11 @@ wire::Writer describe_request(const std::vector<std::string> &argv) {
   request.text("type", "command")
       .number("protocol", kProtocolVersion)
       .byte_strings("argv", argv)
-      .bytes("cwd", std::filesystem::current_path().native())
+      .bytes("cwd", working_folder())
       .byte_strings("env", environment)
       .bytes("parent", read_link("/proc/" + std::to_string(getppid()) + "/exe"))
       .number("umask", mask)
+      .numbers("allowances", may_start_daemon ? allowances() : std::vector<uint32_t>())
       .flag("stdoutIsTerminal", isatty(STDOUT_FILENO))
       .flag("stderrIsTerminal", isatty(STDERR_FILENO));
   return request;
@@ -91,16 +93,17 @@ struct Leftovers {
 
 } // namespace
 
-Outcome converse(int socket, const std::vector<std::string> &argv) {
+Outcome converse(int socket, const std::vector<std::string> &argv, bool may_start_daemon) {
   Leftovers leftovers;
   bool is_repeatable = true;
-  describe_request(argv).send(socket);
+  describe_request(argv, may_start_daemon).send(socket);
 
   // A reply that cannot be sent needs no handling: the next receive fails too.
   while (const auto message = wire::Message::receive(socket)) {
     const std::string &type = message->string("type");
     if (type == "exit") return {Outcome::Exit, static_cast<int>(message->number("status"))};
     if (type == "exec") return {Outcome::Exec, 0, message->strings("argv")};
+    if (type == "retired") return {Outcome::Retired};
     if (type == "write") {
       const bool is_output = message->number("fd") == STDOUT_FILENO;
       is_repeatable &= !is_output;

@@ -12,12 +12,14 @@ struct Outcome {
     Exec,
     // The daemon went away, and the request can safely be made again.
     Lost,
+    // The daemon did nothing, and has made way for one of our own starting.
+    Retired,
   } kind;
   int status = 0;
   std::vector<std::string> command = {};
 };
 
 // Relays our command line and context, then does what the daemon asks until it has finished.
-Outcome converse(int socket, const std::vector<std::string> &argv);
+Outcome converse(int socket, const std::vector<std::string> &argv, bool may_start_daemon);
 
 } // namespace offlink

@@ -1,5 +1,6 @@
 #include "launcher/installation.h"
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstdio>
@@ -10,6 +11,7 @@
 #include <sys/un.h>
 #include <sys/utsname.h>
 #include <unistd.h>
+#include <vector>
 
 namespace offlink {
 namespace {
@@ -23,10 +25,16 @@ bool make_private_folder(const std::string &path) {
 }
 
 // A container or chroot can share our runtime folder and yet see other files under the same paths.
+// After newgrp, other files are readable and new ones get another group.
 std::string file_system_view() {
   struct stat root {};
   stat("/", &root);
-  return read_link("/proc/self/ns/mnt") + std::to_string(root.st_dev) + ":" + std::to_string(root.st_ino);
+  std::vector<gid_t> groups(static_cast<size_t>(getgroups(0, nullptr)));
+  groups.resize(static_cast<size_t>(std::max(0, getgroups(static_cast<int>(groups.size()), groups.data()))));
+  groups.push_back(getegid());
+  std::string view = read_link("/proc/self/ns/mnt") + std::to_string(root.st_dev) + ":" + std::to_string(root.st_ino);
+  for (const gid_t group : groups) view += ":" + std::to_string(group);
+  return view;
 }
 
 std::string daemon_name(const Installation &installation) {
@@ -58,6 +66,12 @@ std::string read_link(const std::string &path) {
   std::array<char, PATH_MAX> target;
   const ssize_t size = readlink(path.c_str(), target.data(), target.size());
   return size < 0 ? "" : std::string(target.data(), static_cast<size_t>(size));
+}
+
+std::string working_folder() {
+  std::error_code ignored;
+  const auto path = std::filesystem::current_path(ignored);
+  return std::filesystem::equivalent(path, ".", ignored) ? path.native() : "/proc/" + read_link("/proc/self") + "/cwd";
 }
 
 Installation Installation::locate() {

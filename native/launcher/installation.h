@@ -18,6 +18,10 @@ std::string variable(const char *name);
 // The target of a symbolic link, or an empty string.
 std::string read_link(const std::string &path);
 
+// A path by which another process reaches our working folder, even one that has been mounted
+// over, or that lies below a folder which we may not enter.
+std::string working_folder();
+
 // Absolute. Empty where the environment names no place for a cache.
 std::string cache_folder();
 

@@ -18,7 +18,8 @@ namespace {
 
 // Asking after the daemon must not be what starts it.
 bool only_asks(const std::vector<std::string> &argv) {
-  constexpr std::array<std::string_view, 7> kQuestions{"status", "stop", "bindir", "help", "--help", "-h", "--version"};
+  constexpr std::array<std::string_view, 10> kQuestions{"status", "stop", "bindir", "cache", "doctor",
+                                                        "help", "--help", "-h", "--version", "-V"};
   return argv.size() < 2 || std::ranges::count(kQuestions, argv[1]) > 0;
 }
 
@@ -29,9 +30,9 @@ Outcome ask_daemon(const Installation &installation, const std::vector<std::stri
   if (!address) return {Outcome::Lost};
   const Descriptor connection = is_question ? connect_to_daemon(*address) : connect_or_start(installation, *address);
   if (!connection) return {Outcome::Lost};
-  const Outcome outcome = converse(connection.get(), argv);
+  const Outcome outcome = converse(connection.get(), argv, !is_question);
   // The connection closes as the daemon's process ends.
-  if (is_question && argv.back() == "stop")
+  if (argv.size() == 2 && argv[1] == "stop")
     while (wire::Message::receive(connection.get())) {}
   return outcome;
 }
@@ -45,7 +46,8 @@ int run(const std::vector<std::string> &argv) {
 
   const Installation installation = Installation::locate();
   Outcome outcome = ask_daemon(installation, argv);
-  if (outcome.kind == Outcome::Lost) outcome = converse(Child(installation).connection.get(), argv);
+  if (outcome.kind == Outcome::Retired) outcome = ask_daemon(installation, argv);
+  if (outcome.kind == Outcome::Lost || outcome.kind == Outcome::Retired) outcome = converse(Child(installation).connection.get(), argv, false);
   if (outcome.kind == Outcome::Lost) throw std::runtime_error("Node ended without an answer");
   if (outcome.kind == Outcome::Exit) return outcome.status;
   execv(outcome.command.at(0).c_str(), c_strings(outcome.command).data());

@@ -24,12 +24,9 @@ struct Child {
 int become_child(void *opaque) {
   Child &child = *static_cast<Child *>(opaque);
   for (int number = 1; number < NSIG; ++number) signal(number, SIG_DFL);
-  setpgid(0, 0);
+  if (child.request.has_own_session) setsid();
+  else setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (child.request.is_idle) {
-    const sched_param parameters{};
-    sched_setscheduler(0, SCHED_IDLE, &parameters);
-  }
   bool is_ready = chdir(child.request.directory.c_str()) == 0;
   for (int fd = 0; fd < 3; ++fd) is_ready = is_ready && dup2(child.request.descriptors[fd], fd) == fd;
   sigset_t none;
@@ -57,6 +54,11 @@ pid_t spawn(const SpawnRequest &request) {
   if (error == 0) return pid;
   if (pid > 0) waitpid(pid, nullptr, 0);
   throw std::system_error(error, std::generic_category());
+}
+
+bool set_idle(pid_t pid, bool is_idle) {
+  const sched_param parameters{};
+  return sched_setscheduler(pid, is_idle ? SCHED_IDLE : SCHED_OTHER, &parameters) == 0;
 }
 
 std::optional<int> reap(pid_t pid) {

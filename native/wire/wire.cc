@@ -124,6 +124,13 @@ Writer &Writer::number(std::string_view key, uint32_t value) {
   return *this;
 }
 
+Writer &Writer::numbers(std::string_view key, const std::vector<uint32_t> &values) {
+  put_key(key);
+  put(kArray32, values.size());
+  for (const uint32_t value : values) put(kUnsigned32, value);
+  return *this;
+}
+
 Writer &Writer::flag(std::string_view key, bool value) {
   put_key(key);
   frame_.push_back(static_cast<char>(value ? kTrue : kFalse));

@@ -7,7 +7,7 @@
 #include <vector>
 
 // Frames as docs/protocol.md defines them: a little-endian u32 length, then one msgpack map. This
-// is the part of msgpack that our native programs need, with no nesting beyond a list of strings.
+// is the part of msgpack that our native programs need, with no nesting beyond a list.
 namespace offlink::wire {
 
 class Writer {
@@ -17,6 +17,7 @@ public:
   Writer &bytes(std::string_view key, std::string_view value);
   Writer &byte_strings(std::string_view key, const std::vector<std::string> &values);
   Writer &number(std::string_view key, uint32_t value);
+  Writer &numbers(std::string_view key, const std::vector<uint32_t> &values);
   Writer &flag(std::string_view key, bool value);
   // False if the peer has gone.
   bool send(int socket);
