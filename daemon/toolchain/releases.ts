@@ -7,6 +7,7 @@ export interface Release {
   readonly hipKindCode: 3 | 4;
   readonly offloadBinaryVersion: 1 | 2;
   readonly compressedBundleVersion: 2 | 3;
+  /** As the bundler pads it out. */
   readonly bundleHostId: string;
   /** The stock wrapper runs LTO itself, where later ones leave it to the device linker. */
   readonly hasLtoInWrapper: boolean;
@@ -20,14 +21,14 @@ const LLVM_19: Release = {
   hipKindCode: 3,
   offloadBinaryVersion: 1,
   compressedBundleVersion: 2,
-  bundleHostId: "host-x86_64-unknown-linux",
+  bundleHostId: "host-x86_64-unknown-linux--",
   hasLtoInWrapper: true,
   hasOptLevelOption: true,
 };
 const LLVM_20: Release = {
   ...LLVM_19,
   hasWideEntries: true,
-  bundleHostId: "host-x86_64-unknown-linux-gnu",
+  bundleHostId: "host-x86_64-unknown-linux-gnu-",
   hasLtoInWrapper: false,
 };
 const LLVM_21: Release = { ...LLVM_20, hasUnifiedEntries: true, hipKindCode: 4, hasOptLevelOption: false };

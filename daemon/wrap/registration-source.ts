@@ -110,7 +110,7 @@ extern char value${n}[] __asm__(${stringLiteral(`${name}.managed`)}) __attribute
   return `${declarations.join("\n")}
 static const struct managed {
   void *pointer, *value;
-} managed[] = {${names.map((_, n) => `{pointer${n}, value${n}}, `).join("")}{0, 0}};`;
+} managed[] __asm__(".hip.managed_variables") = {${names.map((_, n) => `{pointer${n}, value${n}}, `).join("")}{0, 0}};`;
 }
 
 function fatBinarySource(kind: "cuda" | "hip", release: Release, managedVariables: readonly string[]): string {
@@ -144,6 +144,11 @@ void __hipRegisterTexture(void **, void *, const char *, const char *, int, int,
 
 enum { VARIABLE, MANAGED, SURFACE, TEXTURE };
 ${release.hasWideEntries ? "" : managedTable(isHip ? managedVariables : [])}
+
+/* No name of ours may be one that a managed variable could have. */
+static void register_entry(const struct entry *) __asm__(".${kind}.globals_reg");
+static void register_images(void) __asm__(".${kind}.fatbin_reg");
+static void unregister_images(void) __asm__(".${kind}.fatbin_unreg");
 
 static void register_entry(const struct entry *e) {
   const int type = e->flags & 7, is_extern = e->flags >> 3 & 1, is_constant = e->flags >> 4 & 1;
