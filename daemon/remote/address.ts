@@ -51,15 +51,13 @@ export function readAddress({ cwd, env }: Pick<Surroundings, "cwd" | "env">): Ad
     folder: url.pathname.replace(/\/?$/, "/"),
     query: url.search,
     authorization: authorizationOf(url, env.OFFLINK_REMOTE_TOKEN?.trim()),
-    authorities: pem
-      ? blaming(`NODE_EXTRA_CA_CERTS=${pem}`, () => readFileSync(inFolder(cwd, pem), "utf8"))
-      : undefined,
+    authorities: pem ? blaming("NODE_EXTRA_CA_CERTS", () => readFileSync(inFolder(cwd, pem), "utf8")) : undefined,
   };
 }
 
 export function isWriter({ env }: Pick<Surroundings, "env">): boolean {
   const text = env.OFFLINK_REMOTE_WRITE?.trim() || "0";
-  if (text !== "0" && text !== "1") throw new UserError(`OFFLINK_REMOTE_WRITE=${text}: expected 0 or 1`);
+  if (text !== "0" && text !== "1") throw new UserError("OFFLINK_REMOTE_WRITE: expected 0 or 1");
   return text === "1";
 }
 

@@ -30,6 +30,8 @@ export interface Child {
   readonly ended: Promise<Termination>;
   /** Ends the child and all that it started. */
   kill(): void;
+  /** Asks the child alone to end, which lets it tidy up. */
+  terminate(): void;
 }
 
 const MAX_CAPTURED_BYTES = 64 << 20;
@@ -61,6 +63,7 @@ export function startChild(
     ended: new Promise((resolve) => running.set(pid, resolve)),
     // Until it is reaped, no other process can have its number.
     kill: () => running.has(pid) && process.kill(-pid, "SIGKILL"),
+    terminate: () => running.has(pid) && process.kill(pid, "SIGTERM"),
   };
 }
 

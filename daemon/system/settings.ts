@@ -37,7 +37,7 @@ function cgroupCpuQuota(): number {
 const defaultJobs = Math.min(availableParallelism(), cgroupCpuQuota());
 const defaultMemory = DEFAULT_MEMORY_SHARE * Math.min(totalmem(), process.constrainedMemory() || totalmem());
 
-function setting<T>(
+export function setting<T>(
   env: Environment,
   name: string,
   expected: string,
