@@ -37,7 +37,8 @@ export const suite: Suite = async (results) => {
 
     const runtime = join(provideLlvm(19), "lib/libomptarget.devicertl.a");
     await sandbox.run([OFFLINK, "extract", runtime], "--arch amdgcn-amd-amdhsa --out-dir runtime");
-    const files = readdirSync(sandbox.path("runtime"));
+    // LLVM 22 no longer knows these two processors.
+    const files = readdirSync(sandbox.path("runtime")).filter((name) => !/gfx94[01]/.test(name));
     const targets = files.map((name) => HIP + name.split(".").at(-2));
     const all = `--type=bc --targets=${targets.join()} ${files.map((name) => `--input=runtime/${name}`).join(" ")}`;
     await beside(`bundle ${files.length} images`, (output) => `${all} --output=${output}.plain`);

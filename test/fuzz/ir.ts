@@ -5,7 +5,7 @@ import { readModule } from "../../daemon/partition/ir/module.js";
 import { NeedsWholeProgram } from "../../daemon/system/errors.js";
 
 /** Starting LLVM costs as much as this many runs. */
-const RUNS_PER_CHECK = 32;
+const RUNS_PER_CHECK = 256;
 
 export function fuzz(data: Buffer): void {
   try {
