@@ -14,6 +14,7 @@
       "target_name": "addon",
       "cflags": ["-isystem", "<!(node -p \"require('path').relative('build', require('node-addon-api').include_dir)\")"],
       "defines": ["NAPI_VERSION=9", "NAPI_CPP_EXCEPTIONS", "NODE_ADDON_API_DISABLE_DEPRECATED"],
+      "libraries": ["-ldl"],
       "sources": [
         "native/addon/addon.cc",
         "native/scanner/archive.cc",
@@ -22,6 +23,7 @@
         "native/scanner/elf.cc",
         "native/scanner/offload_binary.cc",
         "native/scanner/source.cc",
+        "native/scanner/zstd.cc",
         "native/system/spawn.cc"
       ]
     },

@@ -50,12 +50,13 @@ export class Composition {
   add(id: string): string | undefined {
     const { kind, triple, arch } = parseBundleId(id);
     const { processor, features } = parseTargetId(arch);
-    const peers = getOrCreate(this.idsByProcessor, `${kind} ${triple} ${processor}`, () => new Map<string, string>());
+    const key = `${kind === "hipv4" ? "hip" : kind} ${triple} ${processor}`;
+    const peers = getOrCreate(this.idsByProcessor, key, () => new Map<string, string>());
     // Those that are in agree with each other, so the first speaks for all.
-    const [[firstArch, firstId] = [arch, undefined]] = peers;
-    const agrees = [...parseTargetId(firstArch).features.keys()].join() === [...features.keys()].join();
-    const rival = agrees ? peers.get(arch) : firstId;
-    if (rival === undefined) peers.set(arch, id);
+    const [first = id] = peers.values();
+    const agrees = [...parseTargetId(parseBundleId(first).arch).features.keys()].join() === [...features.keys()].join();
+    const rival = agrees ? peers.get(`${kind} ${arch}`) : first;
+    if (rival === undefined) peers.set(`${kind} ${arch}`, id);
     return rival;
   }
 }

@@ -2,11 +2,10 @@
 
 import { createRequire } from "node:module";
 import * as zlib from "node:zlib";
-import type { Range } from "../system/addon.js";
+import { addon, type Range } from "../system/addon.js";
 import { errorCode, formatError } from "../system/errors.js";
 import type { Budget } from "./budget.js";
 import { rangeOf, readRange, readStart, slice } from "./range.js";
-import { decodeBlocks, MAX_BLOCK_SIZE, MAX_ZSTD_MEMORY, measureFrame } from "./zstd.js";
 
 export interface Contents {
   readonly size: number;
@@ -44,8 +43,8 @@ export class Plain implements Contents {
 export type Method = "zlib" | "deflate" | "zstd" | "lz4";
 
 /** The most that each method can shrink its input. */
-const MAX_RATIO: Readonly<Record<Method, number>> = { zlib: 1032, deflate: 1032, zstd: MAX_BLOCK_SIZE / 4, lz4: 255 };
-/** What a Buffer holds in Node 20, less the spare byte that zlib is given. */
+const MAX_RATIO: Readonly<Record<Method, number>> = { zlib: 1032, deflate: 1032, zstd: 32768, lz4: 255 };
+/** What a Buffer holds in Node 20, less a spare byte that shows a stream to be too long. */
 const MAX_SIZE = 2 ** 32 - 2;
 /** A reader that comes back for more gets this many times as much, so that little is decoded twice. */
 const GROWTH = 4;
@@ -58,7 +57,7 @@ function deflatedBound(size: number): number {
 export class Compressed implements Contents {
   readonly isCompressed = true;
   private decoded: Buffer = Buffer.alloc(0);
-  private inflatedInput = 0;
+  private streamSize = 0;
 
   constructor(
     private readonly method: Method,
@@ -95,9 +94,8 @@ export class Compressed implements Contents {
 
   /** How many of the stored bytes the stream takes, where no header tells. */
   storedSize(): number {
-    if (this.method === "zstd") return measureFrame(this.stored).size;
     this.open();
-    return this.inflatedInput;
+    return this.streamSize;
   }
 
   private corrupt(what: string): Error {
@@ -109,18 +107,16 @@ export class Compressed implements Contents {
     try {
       bytes = this.decode(wanted);
     } catch (error) {
-      throw errorCode(error) === "EFORMAT" ? error : this.corrupt("it cannot be decompressed");
+      throw this.method === "zstd" || errorCode(error) === "EFORMAT"
+        ? error
+        : this.corrupt("it cannot be decompressed");
     }
     if (bytes.length < wanted || bytes.length > this.size) throw this.corrupt("its size is not the stated one");
     return bytes;
   }
 
-  private reserve(size: number, limit: number): void {
-    if (size > limit)
-      throw formatError(
-        `decompresses to more than the limit of ${Math.round(limit / 2 ** 20)} MiB for ${this.method}`,
-        this.stored.offset,
-      );
+  private reserve(size: number): void {
+    if (size > MAX_SIZE) throw formatError("decompresses to more than the limit of 4 GiB", this.stored.offset);
     this.budget.addBytes(size, this.stored.offset);
   }
 
@@ -131,18 +127,15 @@ export class Compressed implements Contents {
   }
 
   private decodeZstd(wanted: number): Buffer {
-    // A block may hold less than the most that it can.
-    for (let count = Math.ceil(wanted / MAX_BLOCK_SIZE); ; count *= 2) {
-      const blocks = measureFrame(this.stored, wanted === this.size ? undefined : count);
-      const capacity = blocks.isWhole ? this.size : Math.min(this.size, count * MAX_BLOCK_SIZE);
-      this.reserve(capacity + blocks.size, MAX_ZSTD_MEMORY);
-      const bytes = decodeBlocks(this.stored, blocks, capacity);
-      if (bytes.length >= wanted || blocks.isWhole) return bytes;
-    }
+    this.reserve(wanted);
+    const output = Buffer.allocUnsafeSlow(wanted + Number(wanted === this.size));
+    const { size, frameSize } = addon.decodeZstd(this.stored, output);
+    this.streamSize = frameSize;
+    return output.subarray(0, size);
   }
 
   private decodeLz4(): Buffer {
-    this.reserve(this.size, MAX_SIZE);
+    this.reserve(this.size);
     const { uncompressSync }: typeof import("lz4-napi") = createRequire(import.meta.url)("lz4-napi");
     const sizePrefix = Buffer.alloc(4);
     sizePrefix.writeUInt32LE(this.size);
@@ -152,7 +145,7 @@ export class Compressed implements Contents {
   private inflate(wanted: number): Buffer {
     const input = { ...this.stored, size: Math.min(this.stored.size, deflatedBound(wanted)) };
     const capacity = Math.min(this.size, input.size * MAX_RATIO[this.method]);
-    this.reserve(capacity, MAX_SIZE);
+    this.reserve(capacity);
     const isWhole = wanted === this.size;
     const { buffer, engine } = (this.method === "zlib" ? zlib.inflateSync : zlib.inflateRawSync)(readRange(input), {
       info: true,
@@ -161,7 +154,7 @@ export class Compressed implements Contents {
       chunkSize: Math.max(zlib.constants.Z_DEFAULT_CHUNK, wanted + 1),
       finishFlush: isWhole ? zlib.constants.Z_FINISH : zlib.constants.Z_SYNC_FLUSH,
     }) as unknown as { buffer: Buffer; engine: zlib.Zlib };
-    if (isWhole) this.inflatedInput = engine.bytesWritten;
+    if (isWhole) this.streamSize = engine.bytesWritten;
     // A start that is the whole output leaves the stream's end unchecked.
     return isWhole ? buffer : buffer.subarray(0, this.size - 1);
   }

@@ -17,7 +17,7 @@ import { labelOf, type Piece, walkFile, walkMemory, withOpenFile } from "../imag
 import type { Range } from "../system/addon.js";
 import { asBuffer } from "../system/bytes.js";
 import { required } from "../system/collections.js";
-import { blame, blaming, formatError, UserError } from "../system/errors.js";
+import { blaming, formatError, UserError } from "../system/errors.js";
 import { pooled } from "../system/pool.js";
 import { compareText } from "../system/text.js";
 import { parseTargetId, serves } from "../targets/target.js";
@@ -47,7 +47,7 @@ function readInput(name: string, caller: BundlerCaller): Buffer {
   );
 }
 
-async function bundle(job: BundlerJob, caller: BundlerCaller): Promise<Output> {
+function bundle(job: BundlerJob, caller: BundlerCaller): Output {
   const entries = job.targets.map((target, index) => ({
     id: storedBundleId(target),
     contents: readInput(required(job.inputs[index]), caller),
@@ -60,10 +60,8 @@ async function bundle(job: BundlerJob, caller: BundlerCaller): Promise<Output> {
   const pieces =
     job.comment === undefined ? writeBundle(entries, job.alignment) : writeTextBundle(entries, job.comment);
   if (!job.compression) return pieces;
-  const compressed = await compressBundle(pieces, job.compression.version, job.compression.level).catch((error) => {
-    throw blame(`cannot compress ${job.outputs[0]}`, error);
-  });
-  return [compressed];
+  const { version, level } = job.compression;
+  return [blaming(`cannot compress ${job.outputs[0]}`, () => compressBundle(pieces, version, level))];
 }
 
 function isObjectFile(range: Range): boolean {
@@ -194,15 +192,10 @@ function unbundleArchive(job: BundlerJob, caller: BundlerCaller): Output[] {
 }
 
 /** Returns the IDs that were listed, or the bytes for standard output. */
-export async function runBundlerHere(
-  job: BundlerJob,
-  caller: BundlerCaller,
-): Promise<{ ids: string[]; bytes: Uint8Array }> {
+export function runBundlerHere(job: BundlerJob, caller: BundlerCaller): { ids: string[]; bytes: Uint8Array } {
   if (job.action === "list") return { ids: list(job, caller), bytes: new Uint8Array() };
   const outputs =
-    job.action === "bundle"
-      ? [await bundle(job, caller)]
-      : (job.type === "a" ? unbundleArchive : unbundle)(job, caller);
+    job.action === "bundle" ? [bundle(job, caller)] : (job.type === "a" ? unbundleArchive : unbundle)(job, caller);
   const printed = job.outputs.flatMap((name, index) => {
     if (isStandardOutput(name)) return required(outputs[index]);
     writeUserFile(caller, name, required(outputs[index]));

@@ -84,6 +84,9 @@ interface Addon {
   readBitcode(range: Range, embeddedSection: string): Bitcode;
   readBitcodeFunctions(range: Range): BitcodeFunctions;
   readBitcodeSymbols(range: Range): PackedSymbols | undefined;
+  /** Stops where `output` is full, and `frameSize` is then 0. */
+  decodeZstd(frame: Range, output: Uint8Array): { size: number; frameSize: number };
+  encodeZstd(bytes: Uint8Array, level: number): Uint8Array;
   spawn(options: SpawnOptions): number;
   /** False where it is not permitted. */
   setIdle(pid: number, isIdle: boolean): boolean;

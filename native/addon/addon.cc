@@ -5,12 +5,14 @@
 #include "scanner/bitcode.h"
 #include "scanner/elf.h"
 #include "scanner/offload_binary.h"
+#include "scanner/zstd.h"
 #include "system/peer.h"
 #include "system/spawn.h"
 
 #include <algorithm>
 #include <cerrno>
 #include <malloc.h>
+#include <memory>
 #include <napi.h>
 #include <sys/mman.h>
 #include <system_error>
@@ -35,6 +37,11 @@ template <typename Convert> auto to_vector(const Napi::Value &value, Convert con
   return items;
 }
 
+std::span<char> to_span(const Napi::Value &value) {
+  auto bytes = value.As<Napi::Uint8Array>();
+  return {reinterpret_cast<char *>(bytes.Data()), bytes.ByteLength()};
+}
+
 Source to_source(const Napi::Value &value) {
   const auto range = value.As<Napi::Object>();
   const Napi::Value origin = range.Get("origin");
@@ -43,8 +50,7 @@ Source to_source(const Napi::Value &value) {
     if (to_int(origin) < 0) throw std::system_error(EBADF, std::generic_category());
     return {to_int(origin), offset, size};
   }
-  const auto bytes = origin.As<Napi::Uint8Array>();
-  return Source({reinterpret_cast<const char *>(bytes.Data()), bytes.ByteLength()}).slice(offset, size, "range");
+  return Source(to_span(origin)).slice(offset, size, "range");
 }
 
 Napi::Value to_buffer(Napi::Env env, const std::string &bytes) {
@@ -170,6 +176,18 @@ Napi::Value read_bitcode_symbol_table(Arguments info) {
   return symbols ? to_value(info.Env(), *symbols) : info.Env().Undefined();
 }
 
+Napi::Value decode_zstd(Arguments info) {
+  const Decoded decoded = zstd_decode(to_source(info[0]), to_span(info[1]));
+  return Record(info.Env()).set("size", decoded.size).set("frameSize", decoded.frame_size).object;
+}
+
+Napi::Value encode_zstd(Arguments info) {
+  const std::span<const char> input = to_span(info[0]);
+  const size_t bound = zstd_encoded_bound(input.size());
+  const auto output = std::make_unique_for_overwrite<char[]>(bound);
+  return Napi::Buffer<char>::Copy(info.Env(), output.get(), zstd_encode(input, to_int(info[1]), {output.get(), bound}));
+}
+
 int checked(int result) {
   if (result < 0) throw std::system_error(errno, std::generic_category());
   return result;
@@ -242,6 +260,8 @@ Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   exports.Set("readBitcode", Napi::Function::New<guarded<read_bitcode_module>>(env));
   exports.Set("readBitcodeFunctions", Napi::Function::New<guarded<read_bitcode_function_list>>(env));
   exports.Set("readBitcodeSymbols", Napi::Function::New<guarded<read_bitcode_symbol_table>>(env));
+  exports.Set("decodeZstd", Napi::Function::New<guarded<decode_zstd>>(env));
+  exports.Set("encodeZstd", Napi::Function::New<guarded<encode_zstd>>(env));
   exports.Set("spawn", Napi::Function::New<guarded<spawn_child>>(env));
   exports.Set("setIdle", Napi::Function::New<guarded<set_child_idle>>(env));
   exports.Set("reap", Napi::Function::New<guarded<reap_child>>(env));
