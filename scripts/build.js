@@ -51,8 +51,14 @@ whenChanged("build/built", ["binding.gyp", "native"], () => {
   run("node-gyp", "configure", "build", "--silent", "--jobs=max", ...headers);
 });
 
-whenChanged("dist/built", ["tsconfig.json", "client", "daemon", "bench", "scripts", "test/fuzz", "test/support"], () =>
-  run("tsc"),
+whenChanged(
+  "dist/built",
+  ["tsconfig.json", "client", "daemon", "bench", "scripts", "test/fuzz", "test/support"],
+  () => {
+    // What a deleted source left behind would change the build ID.
+    fs.rmSync("dist", { recursive: true, force: true });
+    run("tsc");
+  },
 );
 
 // The build ID names the daemon's socket and is part of every cache key. It rests on sources alone,

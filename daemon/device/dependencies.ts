@@ -1,5 +1,6 @@
 /** All that a device link reads beside its inputs, and whether its result may be stored. */
 
+import { basename } from "node:path";
 import { type DigestedFile, digestOfFile } from "../cache/file-digests.js";
 import { type InputFile, resolveInputs } from "../inputs/resolve.js";
 import { allInOrder, required, unique } from "../system/collections.js";
@@ -14,8 +15,10 @@ export interface Dependencies {
   /** The libraries, objects and scripts on the linker's line. */
   readonly libraries: readonly InputFile[];
   readonly files: readonly DigestedFile[];
-  /** Equal for two links only if the same inputs would give them the same image. */
+  /** Equal for two links only if the same inputs would give them the same image. Where the tools and libraries lie is no part of it. */
   readonly identity: unknown;
+  /** The paths that a whole-program link writes into its image: nvlink records its command line. */
+  readonly recordedPaths: readonly string[];
   /** An option whose effect a stored image would not repeat. */
   readonly sideEffect: string | undefined;
 }
@@ -35,6 +38,8 @@ const NAMES_NO_INPUT = new Set([
   "z",
   "arch",
 ]);
+/** They only say where to find what the identity holds by its contents. */
+const ONLY_LOCATES = new Set(["library-path", "plugin", "cuda-path", "ptxas-path", "thinlto-cache-dir"]);
 const LINKER_VARIABLES = ["LD_RUN_PATH", "LDEMULATION", "GNUTARGET", "LLD_VERSION", "PTXAS_FLAGS", "NVLINK_FLAGS"];
 
 /** A plug-in, a version script, a profile: any option may name a file, so each value is tried as one. */
@@ -49,6 +54,15 @@ function filesNamedByOptions({ line, cuda }: DeviceCommand, cwd: string): string
     .filter(isFile);
 }
 
+function withoutPlaces({ line }: DeviceCommand, libraries: readonly InputFile[]): unknown[] {
+  // A shared library with no soname is recorded by the path that it was given as.
+  const movable = new Set(libraries.flatMap(({ name, contents }) => (contents.kind === "shared" ? [] : name)));
+  return line.options.flatMap(({ name, value = "", words }) => {
+    if (ONLY_LOCATES.has(name)) return [];
+    return name === "" && movable.has(value) ? basename(value) : words;
+  });
+}
+
 export async function findDependencies(command: DeviceCommand, shop: Workshop): Promise<Dependencies> {
   const { argv, line, cuda } = command;
   const sideEffect = [...argv, ...(cuda?.ptxas ?? [])].find((arg) => WRITES_FILES.test(arg));
@@ -60,13 +74,13 @@ export async function findDependencies(command: DeviceCommand, shop: Workshop): 
     [...paths, ...filesNamedByOptions(command, shop.cwd)].map((path) => digestOfFile(shop.cache, path)),
   );
   const identity = [
-    argv.slice(1),
+    withoutPlaces(command, libraries),
     cuda?.ptxas.slice(1),
     toolIdentities,
     files.map(({ digest }) => digest),
     LINKER_VARIABLES.map((name) => shop.env[name]),
   ];
-  return { libraries, files, identity, sideEffect };
+  return { libraries, files, identity, recordedPaths: cuda ? argv.slice(1) : [], sideEffect };
 }
 
 /** A library that changed during the link would leave a new image under an old key. */

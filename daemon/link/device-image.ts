@@ -76,9 +76,8 @@ async function reuseOrLink<T extends LinkedImage>(
 }
 
 async function fromWholeProgram(job: Job, wholeProgramReason: string): Promise<Outcome> {
-  const image = await reuseOrLink(keyOf("whole image", job), job, () =>
-    linkWholeProgram(job.group, job.command, job.shop),
-  );
+  const key = cacheKey(keyOf("whole image", job), job.dependencies.recordedPaths);
+  const image = await reuseOrLink(key, job, () => linkWholeProgram(job.group, job.command, job.shop));
   return { ...image, wholeProgramReason, partitions: null, recompiled: [], downloadedPartitionCount: 0 };
 }
 
