@@ -5,6 +5,7 @@ import { digestOf } from "../system/bytes.js";
 import { installation } from "../system/installation.js";
 import { log } from "../system/log.js";
 import { disk, type StoredEntry } from "./disk.js";
+import { Statistics } from "./statistics.js";
 
 export interface Obtained<T> {
   readonly value: T;
@@ -31,7 +32,7 @@ export function cacheKey(kind: string, ...parts: unknown[]): string {
 
 /** Results by content: recent ones in memory, and all in the cache folder. Values are never changed. */
 export class Cache {
-  readonly counters = { failedWrites: 0 };
+  readonly statistics: Statistics;
   /** The cap of the latest request. */
   sizeLimit = Number.POSITIVE_INFINITY;
   /** Called when a request starts to wait for the work of another, which its signal names. */
@@ -46,7 +47,9 @@ export class Cache {
   private writing: Promise<void> = Promise.resolve();
 
   /** With an empty `folder`, nothing outlives the process. */
-  constructor(readonly folder: string) {}
+  constructor(readonly folder: string) {
+    this.statistics = new Statistics(folder);
+  }
 
   /** Looks in memory alone. */
   peek<T>(key: string): T | undefined {
@@ -114,10 +117,21 @@ export class Cache {
       const failures = await disk
         .writeEntries(this.folder, entries, usedKeys, this.sizeLimit)
         .catch(() => entries.length);
-      this.counters.failedWrites += failures;
+      this.statistics.add("failedWrites", failures);
       if (failures > 0) log(`could not store ${failures} of ${entries.length} cache entries`);
     });
     return this.writing;
+  }
+
+  async measure(): Promise<{ entries: number; bytes: number }> {
+    return this.folder ? disk.measure(this.folder) : { entries: 0, bytes: 0 };
+  }
+
+  /** Returns how many entries could not be removed. */
+  async clear(): Promise<number> {
+    await this.flush();
+    this.forgetMemory();
+    return this.folder ? (await disk.trim(this.folder, 0)).entries : 0;
   }
 
   forgetMemory(): void {

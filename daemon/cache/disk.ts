@@ -4,6 +4,7 @@
  *
  *   v1/ab/cdef…   an entry, named by its key; its modification time is its last use
  *   usage         lines of byte counts whose sum estimates the folder's size
+ *   stats         the counters of statistics.ts
  */
 
 import * as fs from "node:fs";
@@ -75,6 +76,11 @@ function listFiles(folder: string): CacheFile[] {
     });
 }
 
+export function measure(folder: string): { entries: number; bytes: number } {
+  const files = listFiles(folder);
+  return { entries: files.length, bytes: files.reduce((sum, file) => sum + file.size, 0) };
+}
+
 /** If the folder holds more than `cap` bytes, removes the entries that were used longest ago. */
 export function trim(folder: string, cap: number): { entries: number; bytes: number } {
   const files = listFiles(folder).sort((a, b) => a.lastUse - b.lastUse);
@@ -83,8 +89,10 @@ export function trim(folder: string, cap: number): { entries: number; bytes: num
   const goal = bytes > cap ? cap * TRIMMED_SHARE : cap;
   for (const { path, size, lastUse } of files) {
     const isAbandoned = path.endsWith(".tmp") && Date.now() - lastUse > ABANDONED_AFTER_MS;
-    if (bytes <= goal && !isAbandoned) continue;
+    if (bytes <= goal && cap > 0 && !isAbandoned) continue;
     attempt(() => fs.unlinkSync(path));
+    // Another process may have removed it first.
+    if (statIfAny(path)) continue;
     bytes -= size;
     entries--;
   }
@@ -125,5 +133,6 @@ export function writeEntries(folder: string, entries: StoredEntry[], usedKeys: s
 export const disk = {
   readEntries: pooled(import.meta.url, readEntries),
   writeEntries: pooled(import.meta.url, writeEntries),
+  measure: pooled(import.meta.url, measure),
   trim: pooled(import.meta.url, trim),
 };

@@ -1,13 +1,17 @@
 import type { Services } from "../link/services.js";
 import type { Caller } from "../system/caller.js";
 import { printable } from "../system/text.js";
+import type { WatchedFolders } from "../watch/folders.js";
+import type { WorkAhead } from "../watch/work-ahead.js";
 
 /** The daemon, as its commands see it. */
 export interface Daemon {
   readonly socketPath: string;
   readonly logPath: string;
-  /** Not counting the one that asks. */
-  otherCommandCount(): number;
+  readonly workAhead: WorkAhead;
+  readonly folders: WatchedFolders;
+  /** Those under way, other than questions about the status. */
+  readonly commandCount: number;
   /** Takes no more clients, and resolves when the others have finished. The process ends with the asking command. */
   stop(): Promise<void>;
 }

@@ -1,9 +1,10 @@
-import type { Ending } from "../../client/protocol.js";
-import { runWrapper } from "../link/wrapper.js";
+import type { Answer, CallRequest, ClientRequest, Ending, LastMessage } from "../../client/protocol.js";
+import type { Caller } from "../system/caller.js";
 import { describeError, UserError } from "../system/errors.js";
 import { log } from "../system/log.js";
 import { printable } from "../system/text.js";
 import type { CommandContext } from "./context.js";
+import { runLink } from "./link.js";
 
 const ERROR_STATUS = 2;
 
@@ -19,26 +20,54 @@ async function runBundler(args: readonly string[], context: CommandContext): Pro
 }
 
 /** With a linker named, `--version` and `--help` are a build system's questions for that linker. */
-function runLink(args: readonly string[], context: CommandContext): Promise<Ending> {
+function runWrapperCommand(args: readonly string[], context: CommandContext): Promise<Ending> {
   const [only = "--help"] = args;
   if (args.length <= 1 && /^--?version$/.test(only)) return runOwnCommand(["--version"], context);
   if (args.length <= 1 && /^(--?help(-hidden)?|-h)$/.test(only)) return runOwnCommand(["help", "link"], context);
-  return runWrapper(args, context.caller, context.services, () => {});
+  return runLink(args, context);
+}
+
+/** Returns what to tell the client. */
+function noteFailure(error: unknown, caller: Caller): string {
+  if (!(error instanceof UserError) && !caller.signal.aborted) log(`internal error: ${(error as Error).stack}`);
+  return describeError(error);
 }
 
 /** The launcher's name and first argument choose the command. */
-export async function dispatch(context: CommandContext): Promise<Ending> {
+async function runCommand(context: CommandContext): Promise<Ending> {
   const { caller } = context;
   const [program = "", ...args] = caller.argv;
   try {
-    if (program.endsWith("clang-linker-wrapper")) return await runLink(args, context);
-    if (args[0] === "link") return await runLink(args.slice(1), context);
+    if (program.endsWith("clang-linker-wrapper")) return await runWrapperCommand(args, context);
+    if (args[0] === "link") return await runWrapperCommand(args.slice(1), context);
     if (/clang-offload-bundler(-\d+)?$/.test(program)) return await runBundler(args, context);
     if (args[0] === "bundler") return await runBundler(args.slice(1), context);
     return await runOwnCommand(args, context);
   } catch (error) {
-    if (!(error instanceof UserError) && !caller.signal.aborted) log(`internal error: ${(error as Error).stack}`);
-    caller.write(2, printable(`offlink: error: ${describeError(error)}\n`));
+    caller.write(2, printable(`offlink: error: ${noteFailure(error, caller)}\n`));
     return { type: "exit", status: ERROR_STATUS };
   }
+}
+
+let methods: typeof import("./methods.js") | undefined;
+
+async function runCall({ method, params }: CallRequest, context: CommandContext): Promise<Answer> {
+  try {
+    // Kept, since even the import of a loaded module takes as long as a warm call.
+    methods ??= await import("./methods.js");
+    return { type: "result", value: await methods.callMethod(method, params, context) };
+  } catch (error) {
+    return { type: "error", message: noteFailure(error, context.caller) };
+  }
+}
+
+export function isStatusQuestion(request: ClientRequest, { argv }: Caller): boolean {
+  return request.type === "call"
+    ? request.method === "status"
+    : argv[1] === "status" && !/clang-[^/]*$/.test(argv[0] ?? "");
+}
+
+/** Never fails. */
+export function answer(request: ClientRequest, context: CommandContext): Promise<LastMessage> {
+  return request.type === "call" ? runCall(request, context) : runCommand(context);
 }

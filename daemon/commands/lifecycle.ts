@@ -1,12 +1,15 @@
+import type { Status } from "../../client/methods.js";
 import { UserError } from "../system/errors.js";
 import { installation } from "../system/installation.js";
-import { type CommandContext, printJson, printLines } from "./context.js";
+import { plural } from "../system/text.js";
+import { type CommandContext, type Daemon, printJson, printLines } from "./context.js";
 
 const NOT_RUNNING_STATUS = 1;
 
-export async function status(context: CommandContext, options: { json?: boolean }): Promise<void> {
-  const { daemon, services } = context;
-  const facts = {
+const WATCH_STATES = { idle: "", waiting: ", waiting for a spare core", compiling: ", compiling now" } as const;
+
+export function statusOf({ daemon, services }: CommandContext): Status {
+  return {
     running: daemon !== undefined,
     pid: daemon ? process.pid : null,
     version: installation.version(),
@@ -15,16 +18,24 @@ export async function status(context: CommandContext, options: { json?: boolean 
     log: daemon?.logPath ?? null,
     uptimeSeconds: daemon ? Math.round(process.uptime()) : null,
     memoryBytes: daemon ? process.memoryUsage.rss() : null,
-    activeCommands: daemon?.otherCommandCount() ?? 0,
+    activeCommands: daemon?.commandCount ?? 0,
+    watch: daemon ? { ...daemon.workAhead.status, folders: daemon.folders.status } : null,
   };
-  if (!daemon) context.status = NOT_RUNNING_STATUS;
+}
+
+export async function status(context: CommandContext, options: { json?: boolean }): Promise<void> {
+  const facts = statusOf(context);
+  const { watch } = facts;
+  if (!facts.running) context.status = NOT_RUNNING_STATUS;
   if (options.json) return printJson(context, facts);
-  if (!daemon) return printLines(context, ["The daemon is not running. The next link starts it."]);
+  if (!watch) return printLines(context, ["The daemon is not running. The next link starts it."]);
   return printLines(context, [
     `offlink ${facts.version} is running as process ${facts.pid}`,
     `  up      ${facts.uptimeSeconds} s`,
-    `  busy    ${facts.activeCommands}`,
+    `  busy    ${plural(facts.activeCommands, "command")}`,
     `  memory  ${Math.round(Number(facts.memoryBytes) / 2 ** 20)} MB`,
+    `  ahead   ${plural(watch.links.length, "link")} watched, ${plural(watch.partitionsCompiledAhead, "partition")} compiled${WATCH_STATES[watch.state]}`,
+    ...watch.folders.map(({ path, scannedFiles }) => `  folder  ${path}, ${plural(scannedFiles, "file")} scanned`),
     `  cache   ${facts.cacheDir ?? "none"}`,
     `  socket  ${facts.socket}`,
     `  log     ${facts.log}`,
@@ -32,14 +43,18 @@ export async function status(context: CommandContext, options: { json?: boolean 
 }
 
 /** The launcher has started the daemon by now, if it could. */
-export async function start(context: CommandContext, options: { json?: boolean }): Promise<void> {
-  const { env } = context.caller;
-  if (context.daemon) return status(context, options);
+export function requireDaemon({ daemon, caller: { env } }: CommandContext): Daemon {
+  if (daemon) return daemon;
   if (env.OFFLINK_DAEMON === "0") throw new UserError("OFFLINK_DAEMON=0 forbids a daemon");
   if (env.OFFLINK_DISABLE === "1") throw new UserError("OFFLINK_DISABLE=1 forbids a daemon");
   throw new UserError(
     "cannot start a daemon; it needs a private folder in XDG_RUNTIME_DIR or /tmp. Links work without one",
   );
+}
+
+export function start(context: CommandContext, options: { json?: boolean }): Promise<void> {
+  requireDaemon(context);
+  return status(context, options);
 }
 
 export async function stop(context: CommandContext): Promise<void> {

@@ -5,6 +5,7 @@ import { printable } from "../system/text.js";
 import { type CommandContext, printLines } from "./context.js";
 import { explain } from "./explain.js";
 import { start, status, stop } from "./lifecycle.js";
+import { watch } from "./watch.js";
 
 const USAGE_STATUS = 2;
 const JSON_OPTION = ["--json", "print JSON"] as const;
@@ -106,6 +107,38 @@ function buildProgram(context: CommandContext): Command {
   command("status", "tell whether the daemon runs; exit 1 if it does not", "offlink status --json")
     .option(...JSON_OPTION)
     .action((options) => status(context, options));
+  command(
+    "watch <folder>",
+    "keep a build folder's objects scanned, and the daemon alive",
+    "offlink watch build",
+    "offlink watch --stop build",
+  )
+    .option("--stop", "stop watching the folder")
+    .action((folder, options) => watch(context, folder, options));
+  const cache = command("cache", "show or empty the cache", "offlink cache stats", "offlink cache clear");
+  cache
+    .command("stats")
+    .description("show its size, hits, misses and the time saved")
+    .addHelpText("after", examples("offlink cache stats --json"))
+    .option(...JSON_OPTION)
+    .action(async (options) => (await import("./cache.js")).cacheStats(context, options));
+  cache
+    .command("clear")
+    .description("remove all entries, the statistics and the remembered links")
+    .addHelpText("after", examples("offlink cache clear"))
+    .action(async () => (await import("./cache.js")).cacheClear(context));
+  command(
+    "doctor [command...]",
+    "look over the toolchains, or tell whether a clang command reaches offlink",
+    "offlink doctor",
+    "offlink doctor -- clang++ -fopenmp --offload-arch=gfx90a a.o b.o -o app",
+  )
+    .option(...JSON_OPTION)
+    .action(async (words, options) =>
+      words.length > 0
+        ? (await import("./doctor-command.js")).doctorCommand(context, words, options)
+        : (await import("./doctor.js")).doctor(context, options),
+    );
   return program;
 }
 

@@ -18,7 +18,7 @@ import type { LinkRequest } from "./request.js";
 
 type Outcome = TargetOutput & ({ readonly image: DeviceImageResult } | { readonly failure: string });
 
-function commandFor(
+export function commandFor(
   group: DeviceGroup,
   { command }: LinkRequest,
   plan: DevicePlan,

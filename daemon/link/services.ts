@@ -3,9 +3,13 @@ import { releaseCodeGenerators } from "../partition/code-generator.js";
 import { forgetModuleTexts } from "../partition/modules.js";
 import { finishUploads } from "../remote/server.js";
 import { log } from "../system/log.js";
+import { returnMemory } from "../system/memory.js";
+import { restartPool } from "../system/pool.js";
 import { Scheduler } from "../system/scheduler.js";
+import type { Counter } from "./tally.js";
 
 const LAST_UPLOADS_MS = 10_000;
+const IDLE_MEMORY = 120 << 20;
 
 /** What all the links of one process share. */
 export class Services {
@@ -17,6 +21,10 @@ export class Services {
     this.cache = new Cache(cacheFolder);
   }
 
+  count(counter: Counter, amount = 1): void {
+    this.cache.statistics.add(counter, amount);
+  }
+
   /** For bookkeeping that no link should wait for. Chores run one after another. */
   later(chore: () => Promise<void>): void {
     this.chores = this.chores.then(chore).catch((error) => log(`a chore failed: ${error?.stack}`));
@@ -26,6 +34,7 @@ export class Services {
   async settle(): Promise<void> {
     await this.chores;
     await this.cache.flush();
+    await this.cache.statistics.flush();
   }
 
   /** Settles, and gives uploads a last while. Returns the warnings that no link was left to show. */
@@ -34,11 +43,20 @@ export class Services {
     return warnings;
   }
 
-  /** Gives up what is cheap to get back, after a long while with nothing to do. */
-  async rest(): Promise<void> {
+  /** Soon after the last work. Keeps what speeds the next link, as far as that fits in an idle daemon's memory. */
+  async tidy(isStillIdle: () => boolean): Promise<void> {
     await this.settle();
-    this.cache.forgetMemory();
-    forgetModuleTexts();
+    for (const forget of [() => {}, restartPool, forgetModuleTexts, () => this.cache.forgetMemory()]) {
+      if (!isStillIdle()) return;
+      await forget();
+      returnMemory();
+      if (process.memoryUsage.rss() < IDLE_MEMORY) return;
+    }
+  }
+
+  /** After a longer while. */
+  async rest(isStillIdle: () => boolean): Promise<void> {
     await releaseCodeGenerators();
+    await this.tidy(isStillIdle);
   }
 }

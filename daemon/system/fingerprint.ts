@@ -12,7 +12,7 @@ export interface Fingerprint {
 
 // Two writes within one tick of the file system's clock leave the same times, so a young file may
 // change unnoticed. A file server has its own clock, which gets a wide margin.
-const LOCAL_SETTLING_MS = 2_000;
+export const LOCAL_SETTLING_MS = 2_000;
 const NETWORK_SETTLING_MS = 10 * 60_000;
 
 // By statfs type. Any other file system, FUSE for one, may not keep change times at all.

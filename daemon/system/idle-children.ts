@@ -2,13 +2,12 @@
 
 import { writeFileSync } from "node:fs";
 import { addon } from "./addon.js";
+import { TICK_MS } from "./cores.js";
 import { errorCode } from "./errors.js";
 import { readTextIfAny } from "./files.js";
 
 /** Without privilege, the whole machine may renice one session in 100 ms. */
 const RENICE_RETRY_MS = 110;
-/** The unit of times in /proc, which is the same on every Linux. */
-export const TICK_MS = 10;
 
 class IdleChildren {
   private readonly pids = new Set<number>();

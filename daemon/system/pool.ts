@@ -2,6 +2,7 @@ import { createRequire } from "node:module";
 import { availableParallelism } from "node:os";
 import type { Piscina } from "piscina";
 import { ERROR_CLASSES } from "./errors.js";
+import { log } from "./log.js";
 
 export interface PoolTask {
   moduleUrl: string;
@@ -30,8 +31,16 @@ export function startPool(): Piscina {
     atomics: "disabled",
     recordTiming: false,
     resourceLimits: { maxYoungGenerationSizeMb: 8, maxOldGenerationSizeMb: 8192 },
-  });
+  }).on("error", (error) => log(`a thread failed: ${error?.stack}`));
   return pool;
+}
+
+/** Ends the threads once their tasks are done, which returns their memory, and starts a fresh one. */
+export async function restartPool(): Promise<void> {
+  const used = pool;
+  pool = undefined;
+  startPool();
+  await used?.close();
 }
 
 /** A version of `task` that runs in the pool. The module at `moduleUrl` must export `task` under its own name. */

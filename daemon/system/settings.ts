@@ -1,8 +1,6 @@
-import { readFileSync } from "node:fs";
-import { availableParallelism, totalmem } from "node:os";
-import { dirname } from "node:path";
+import { totalmem } from "node:os";
+import { usableCores } from "./cores.js";
 import { UserError } from "./errors.js";
-import { isFile } from "./files.js";
 import type { Environment } from "./processes.js";
 
 /** The OFFLINK_ variables of one request. docs/reference.md describes them. */
@@ -23,18 +21,7 @@ const WATCH_MODES = new Map<string, Settings["watch"]>([
   ["eager", "eager"],
 ]);
 
-/** Node follows the affinity mask, but not a container's CPU quota. */
-function cgroupCpuQuota(): number {
-  const group = isFile("/proc/self/cgroup") && /^0::(.*)$/m.exec(readFileSync("/proc/self/cgroup", "utf8"))?.[1];
-  let quota = Number.POSITIVE_INFINITY;
-  for (let folder = `/sys/fs/cgroup${group || ""}`; folder !== "/sys/fs"; folder = dirname(folder)) {
-    const limit = isFile(`${folder}/cpu.max`) && /^(\d+) (\d+)/.exec(readFileSync(`${folder}/cpu.max`, "utf8"));
-    if (limit) quota = Math.min(quota, Math.ceil(Number(limit[1]) / Number(limit[2])));
-  }
-  return quota;
-}
-
-const defaultJobs = Math.min(availableParallelism(), cgroupCpuQuota());
+const defaultJobs = usableCores();
 const defaultMemory = DEFAULT_MEMORY_SHARE * Math.min(totalmem(), process.constrainedMemory() || totalmem());
 
 export function setting<T>(
