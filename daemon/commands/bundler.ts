@@ -4,7 +4,7 @@ import { parseBundlerJob, TYPES } from "../inspect/bundler-job.js";
 import type { Caller } from "../system/caller.js";
 import { installation } from "../system/installation.js";
 import { type CommandContext, printLines } from "./context.js";
-import { printBytes } from "./inspection.js";
+import { printBytes, printRows } from "./inspection.js";
 
 const HELP = `Usage: offlink bundler [options]
 
@@ -41,5 +41,5 @@ export async function bundler(context: CommandContext, args: readonly string[]):
   if (job === "version") return printLines(context, [`offlink ${installation.version()}`]);
   const standardInput = job.inputs.some(isStandardInput) ? await readAllInput(caller) : new Uint8Array();
   const { ids, bytes } = await runBundler(job, { cwd: caller.cwd, umask: caller.umask, standardInput });
-  await (job.action === "list" ? printLines(context, ids) : printBytes(context, bytes));
+  await (job.action === "list" ? printRows(context, ids) : printBytes(context, bytes));
 }

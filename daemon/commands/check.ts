@@ -2,8 +2,8 @@ import type { FileVerdict, GpuVerdict } from "../../client/results.js";
 import { checkFiles } from "../inspect/check.js";
 import { groupBy, unique } from "../system/collections.js";
 import { compareNaturally, listSome, plural } from "../system/text.js";
-import { type CommandContext, printJson, printLines } from "./context.js";
-import { reportErrors } from "./inspection.js";
+import { type CommandContext, printJson } from "./context.js";
+import { printRows, reportErrors } from "./inspection.js";
 
 const NO_STATUS = 1;
 const MAX_KERNELS_SHOWN = 5;
@@ -53,7 +53,7 @@ export async function check(
 ): Promise<void> {
   const result = await checkFiles({ paths, gpus: options.gpu }, context.caller);
   const lines = (gpu: GpuVerdict): string[] => [`${gpu.gpu}: ${answerOf(gpu)}`, ...gpu.files.flatMap(describeFile)];
-  await (options.json ? printJson(context, result) : printLines(context, result.gpus.flatMap(lines)));
+  await (options.json ? printJson(context, result) : printRows(context, result.gpus.flatMap(lines)));
   await reportErrors(context, result.errors);
   // What could not be read cannot turn a "no" into a "yes".
   if (result.runs === false) context.status = NO_STATUS;

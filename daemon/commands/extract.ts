@@ -9,11 +9,11 @@ export async function extract(
   file: string,
   options: Omit<ExtractRequest, "file">,
 ): Promise<void> {
-  const { cwd, umask } = context.caller;
+  const { cwd, umask, signal } = context.caller;
   if (!options.output && !options.outDir)
     throw new UserError("say where the images go: -o FILE, -o - or --out-dir FOLDER");
   const output = options.output && isStandardOutput(options.output) ? undefined : options.output;
-  const { images, bytes } = await extractImages({ ...options, file, output }, { cwd, umask });
+  const { images, bytes } = await extractImages({ ...options, file, output }, { cwd, umask }, signal);
   if (bytes) await printBytes(context, bytes);
   if (options.outDir)
     await printLines(

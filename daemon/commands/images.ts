@@ -7,8 +7,8 @@ import type { ListedImage } from "../inspect/listing.js";
 import { groupBy, required, unique } from "../system/collections.js";
 import { compareNaturally, plural } from "../system/text.js";
 import { nameOf } from "../targets/target.js";
-import { type CommandContext, printJson, printLines } from "./context.js";
-import { reportErrors } from "./inspection.js";
+import { type CommandContext, printJson } from "./context.js";
+import { printRows, reportErrors } from "./inspection.js";
 
 const MAX_CELL_WIDTH = 60;
 const KERNEL_COLUMNS = {
@@ -70,7 +70,8 @@ export async function images(
   paths: readonly string[],
   options: { arch?: string; kernels?: boolean; json?: boolean },
 ): Promise<void> {
-  const request = { cwd: context.caller.cwd, paths, arch: options.arch, kernels: options.kernels };
+  const { cwd, signal } = context.caller;
+  const request = { cwd, signal, paths, arch: options.arch, kernels: options.kernels };
   if (options.json) {
     const result = await listImages(request);
     await printJson(context, result.images);
@@ -84,6 +85,6 @@ export async function images(
     return options.kernels ? listKernels(name, found) : [summarise(name, found)];
   });
   if (blocks.length === 0 && errors.length === 0) blocks.push([`${paths.join(", ")}: ${nothing}`]);
-  await printLines(context, blocks.flatMap((block) => ["", ...block]).slice(1));
+  await printRows(context, blocks.flatMap((block) => ["", ...block]).slice(1));
   await reportErrors(context, errors);
 }

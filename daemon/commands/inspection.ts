@@ -1,18 +1,23 @@
 /** What the commands that inspect binaries print alike. */
 
 import { isUtf8 } from "node:buffer";
+import { oneLine } from "../inspect/outputs.js";
 import { asBuffer } from "../system/bytes.js";
 import { UserError } from "../system/errors.js";
 import { printable } from "../system/text.js";
-import type { CommandContext } from "./context.js";
+import { type CommandContext, printLines } from "./context.js";
 
 const ERROR_STATUS = 2;
+
+export function printRows(context: CommandContext, rows: readonly string[]): Promise<void> {
+  return printLines(context, rows.map(oneLine));
+}
 
 /** For errors that did not stop the command. */
 export async function reportErrors(context: CommandContext, errors: readonly string[]): Promise<void> {
   if (errors.length === 0) return;
   context.status = ERROR_STATUS;
-  await context.caller.write(2, printable(errors.map((error) => `offlink: error: ${error}\n`).join("")));
+  await context.caller.write(2, printable(errors.map((error) => `offlink: error: ${oneLine(error)}\n`).join("")));
 }
 
 /** A pipe or a file gets the bytes as they are, and a terminal only what is safe to show. */

@@ -1,5 +1,6 @@
 /** Whether files will run on a GPU. Each container is loaded by itself, so each needs an image that fits. */
 
+import { basename, dirname } from "node:path";
 import type { CheckResult, FileVerdict, Gap, GpuVerdict } from "../../client/results.js";
 import { required, unique } from "../system/collections.js";
 import { UserError } from "../system/errors.js";
@@ -63,10 +64,48 @@ function notesOn(
   return notes;
 }
 
-async function judgeFile(file: LoadedFile, gpu: Gpu, errors: Set<string>): Promise<FileVerdict> {
-  const judged = file.listing.containers
-    .filter(({ isSuperseded }) => !isSuperseded)
-    .map((container) => ({ container, choice: choose(container.images, gpu, container.isRelocatable) }));
+/**
+ * A library such as rocBLAS keeps a folder of code objects, each named for its arch, and opens only
+ * the GPU's own. Gives that folder, for such a container.
+ */
+function folderOfAlternatives({ path }: LoadedFile, { images: [image] }: ListedContainer): string | undefined {
+  if (!image || image.section !== null || image.container === "object-bundle") return undefined;
+  const place = image.member === null ? path : `${path}/${image.member}`;
+  const { processor } = parseTargetId(image.arch);
+  const isNamedForIt = processor !== "" && basename(place).replaceAll("_", "").includes(processor.replace("_", ""));
+  return isNamedForIt ? dirname(place) : undefined;
+}
+
+/** The containers that a program on this GPU would not load. A file that the user named always counts. */
+function unusedContainers(files: readonly LoadedFile[], named: ReadonlySet<string>, gpu: Gpu): Set<ListedContainer> {
+  const all = files.flatMap((file) =>
+    file.listing.containers.map((container) => ({
+      container,
+      folder:
+        named.has(file.name) && container.images[0]?.member === null
+          ? undefined
+          : folderOfAlternatives(file, container),
+    })),
+  );
+  const fits = (container: ListedContainer): boolean =>
+    choose(container.images, gpu, container.isRelocatable) !== undefined;
+  const covered = new Set(all.flatMap(({ container, folder }) => (folder && fits(container) ? folder : [])));
+  const unused = all.filter(
+    ({ container, folder = "" }) => container.isSuperseded || (covered.has(folder) && !fits(container)),
+  );
+  return new Set(unused.map(({ container }) => container));
+}
+
+async function judgeFile(
+  file: LoadedFile,
+  containers: readonly ListedContainer[],
+  gpu: Gpu,
+  errors: Set<string>,
+): Promise<FileVerdict> {
+  const judged = containers.map((container) => ({
+    container,
+    choice: choose(container.images, gpu, container.isRelocatable),
+  }));
   const uncovered = judged.filter(({ choice }) => !choice);
   // Only a "no" has to name kernels, so only then are images read.
   const sampled = uncovered.length > 0 ? (await listingsOf([file.path], "samples"))[0] : undefined;
@@ -97,7 +136,7 @@ export async function checkFiles(request: CheckRequest, surroundings: Surroundin
   const found = request.gpus?.length ? request.gpus.map(parseGpu) : await findLocalGpus(surroundings);
   if (found.length === 0)
     throw new UserError("found no GPU on this machine; name one, as in --gpu gfx90a or --gpu sm_90");
-  const named = await expandPaths(surroundings.cwd, request.paths);
+  const named = await expandPaths(surroundings.cwd, request.paths, surroundings.signal);
   const { loaded, errors: missing } = await withLibraries(named.files, surroundings);
   const unreadable = loaded.flatMap(({ name, listing }) => listing.errors.map((error) => name + error));
   const errors = new Set([...named.errors, ...unreadable, ...missing]);
@@ -106,8 +145,13 @@ export async function checkFiles(request: CheckRequest, surroundings: Surroundin
 
   const gpus: GpuVerdict[] = [];
   for (const gpu of new Map(found.map((each) => [each.arch, each])).values()) {
-    const withCode = loaded.filter(({ listing }) => listing.containers.length > 0);
-    const files = await Promise.all(withCode.map((file) => judgeFile(file, gpu, errors)));
+    const unused = unusedContainers(loaded, new Set(request.paths), gpu);
+    const files = await Promise.all(
+      loaded.flatMap((file) => {
+        const containers = file.listing.containers.filter((container) => !unused.has(container));
+        return containers.length > 0 ? judgeFile(file, containers, gpu, errors) : [];
+      }),
+    );
     gpus.push({ gpu: gpu.arch, runs: overall(files), jit: files.some(({ jit }) => jit), files });
   }
   return { runs: overall(gpus), gpus, errors: [...errors] };

@@ -17,14 +17,14 @@ import { labelOf } from "../images/walk.js";
 import { Chunks } from "../system/bytes.js";
 import { unique } from "../system/collections.js";
 import { blaming, UserError } from "../system/errors.js";
-import { realPathIfAny, statIfAny } from "../system/files.js";
+import { realPathIfAny, statIfAny, writeOutput } from "../system/files.js";
 import { pooled } from "../system/pool.js";
 import { listSome } from "../system/text.js";
 import { archFromUser, parseGpu } from "../targets/gpu.js";
 import { choose, matchArch } from "../targets/selection.js";
 import { AMD_TRIPLE, NVIDIA_TRIPLE, nameOf } from "../targets/target.js";
 import { describeEntry, isRelocatable, labelledFormat, publicImage } from "./listing.js";
-import { type User, writeUserFile } from "./outputs.js";
+import { oneLine, type User, writeUserFile } from "./outputs.js";
 import { resolveUserPath } from "./paths.js";
 import { visitFile, withEntry } from "./visit.js";
 
@@ -135,11 +135,12 @@ function severalMatch(file: string, images: readonly Image[]): UserError {
   const more = images.length > MAX_LISTED ? [`  and ${images.length - MAX_LISTED} more`] : [];
   const advice = "Choose one with --arch, --gpu or --format, or take all with --bundle or --out-dir.";
   return new UserError(
-    [`${file}: ${images.length} images match, and -o writes one`, ...lines, ...more, advice].join("\n"),
+    [`${file}: ${images.length} images match, and -o writes one`, ...lines, ...more, advice].map(oneLine).join("\n"),
   );
 }
 
-export async function extractHere(request: ExtractRequest, user: User): Promise<ExtractResult> {
+/** `stop` is shared with the main thread, which sets it once the caller has gone. */
+export async function extractHere(request: ExtractRequest, user: User, stop: Uint8Array): Promise<ExtractResult> {
   const { file, output, outDir, bundle = false } = request;
   const path = resolveUserPath(user.cwd, file);
   if (output !== undefined && realPathIfAny(resolveUserPath(user.cwd, output)) === (realPathIfAny(path) ?? ""))
@@ -153,6 +154,7 @@ export async function extractHere(request: ExtractRequest, user: User): Promise<
     container(container, place) {
       for (const entry of container.entries) present.add(nameOf(entry));
       for (const entry of select(container)) {
+        if (Atomics.load(stop, 0)) throw new Error("interrupted");
         const format = formatOf(entry);
         const image = publicImage(file, describeEntry(entry, container, place, format));
         const name = outDir === undefined ? output : `${outDir.replace(/\/$/, "")}/${nameFor(image)}`;
@@ -163,15 +165,16 @@ export async function extractHere(request: ExtractRequest, user: User): Promise<
         if (outDir === undefined || name === undefined) matches.push(match);
         else {
           if (images.length === 1) makeFolder(user, outDir);
-          writeUserFile(user, name, bundle ? bundleOf([match]) : [contents]);
+          // A link of this name is replaced, as it could lead out of the folder.
+          writeOutput(user, name, bundle ? bundleOf([match]) : [contents]);
         }
       }
     },
   });
-  if (errors.length > 0) throw new UserError(unique(errors).join("\n"));
+  if (errors.length > 0) throw new UserError(unique(errors).map(oneLine).join("\n"));
   if (present.size === 0) throw new UserError(`${file}: holds no device code`);
   if (images.length === 0)
-    throw new UserError(`${file}: no image matches; it holds ${listSome([...present], MAX_LISTED)}`);
+    throw new UserError(`${file}: no image matches; it holds ${oneLine(listSome([...present], MAX_LISTED))}`);
   if (outDir !== undefined) return { images, bytes: null };
   if (images.length > 1 && !bundle) throw severalMatch(file, images);
 
@@ -181,4 +184,11 @@ export async function extractHere(request: ExtractRequest, user: User): Promise<
   return { images, bytes: null };
 }
 
-export const extractImages = pooled(import.meta.url, extractHere);
+const extractInPool = pooled(import.meta.url, extractHere);
+
+export function extractImages(request: ExtractRequest, user: User, signal?: AbortSignal): Promise<ExtractResult> {
+  const stop = new Uint8Array(new SharedArrayBuffer(1));
+  const onAbort = (): number => Atomics.store(stop, 0, 1);
+  signal?.addEventListener("abort", onAbort);
+  return extractInPool(request, user, stop).finally(() => signal?.removeEventListener("abort", onAbort));
+}

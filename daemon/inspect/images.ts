@@ -10,6 +10,7 @@ export interface ImagesRequest {
   readonly paths: readonly string[];
   readonly arch?: string | undefined;
   readonly kernels?: boolean | undefined;
+  readonly signal?: AbortSignal;
 }
 
 export interface Survey {
@@ -22,24 +23,24 @@ export interface Survey {
 }
 
 /** Most files' labels give every format, and only the others are decompressed. */
-async function listingsWithFormats(paths: readonly string[]): Promise<Listing[]> {
-  const listings = await listingsOf(paths, "labels");
+async function listingsWithFormats(paths: readonly string[], signal?: AbortSignal): Promise<Listing[]> {
+  const listings = await listingsOf(paths, "labels", signal);
   const isComplete = ({ containers }: Listing): boolean =>
     containers.every(({ images }) => images.every(({ format }) => format !== null));
   const incomplete = paths.filter((_, index) => !isComplete(required(listings[index])));
-  const deeper = (await listingsOf(incomplete, "formats")).reverse();
+  const deeper = (await listingsOf(incomplete, "formats", signal)).reverse();
   return listings.map((listing) => (isComplete(listing) ? listing : required(deeper.pop())));
 }
 
 async function survey(request: ImagesRequest, needsFormats: boolean): Promise<Survey> {
   const arch = request.arch === undefined ? undefined : archFromUser(request.arch);
-  const { files, errors } = await expandPaths(request.cwd, request.paths);
+  const { files, errors } = await expandPaths(request.cwd, request.paths, request.signal);
   const paths = files.map(({ path }) => path);
   const listings = await (request.kernels
-    ? listingsWithKernels(paths, arch)
+    ? listingsWithKernels(paths, arch, request.signal)
     : needsFormats
-      ? listingsWithFormats(paths)
-      : listingsOf(paths, "labels"));
+      ? listingsWithFormats(paths, request.signal)
+      : listingsOf(paths, "labels", request.signal));
   const surveyed = files.map(({ name }, index) => {
     const listing = required(listings[index]);
     errors.push(...listing.errors.map((error) => name + error));

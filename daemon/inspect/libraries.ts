@@ -80,6 +80,7 @@ export async function withLibraries(
   const listings = await listingsOf(
     files.map(({ path }) => path),
     "labels",
+    surroundings.signal,
   );
   const roots = files.map(
     (file, index): LoadedFile => ({ ...file, listing: required(listings[index]), neededBy: undefined }),

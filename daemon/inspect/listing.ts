@@ -1,5 +1,6 @@
 /** What one file holds, as plain data that is remembered for as long as the file stays the same. */
 
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Image, ImageFormat, Kernel } from "../../client/results.js";
 import type { Container, Entry } from "../images/container.js";
 import { formatOf } from "../images/device-image.js";
@@ -31,6 +32,7 @@ export interface Listing {
 /** How much is read: the containers' labels, each image's first bytes too, one whole image of each container, or all. */
 type Depth = "labels" | "formats" | "samples" | "kernels";
 
+const FILES_PER_SLICE = 512;
 /** From the cheapest to read to the dearest. */
 const SAMPLE_FORMATS: readonly ImageFormat[] = ["cubin", "elf", "bitcode", "spirv", "ptx"];
 
@@ -143,12 +145,34 @@ const listInPool = pooled(import.meta.url, listFiles);
 const memoOf = (depth: Depth): FileMemo<Listing> => new FileMemo((paths) => listInPool(paths, depth));
 const memos = { labels: memoOf("labels"), formats: memoOf("formats"), samples: memoOf("samples") } as const;
 
+/** Links share the pool, so they get a turn between the slices of a large folder. */
+async function inSlices(
+  paths: readonly string[],
+  signal: AbortSignal | undefined,
+  list: (slice: string[]) => Promise<Derived<Listing>[]>,
+): Promise<Listing[]> {
+  const listings: Listing[] = [];
+  for (let start = 0; start < paths.length; start += FILES_PER_SLICE) {
+    if (start > 0) await nextTurn(undefined, { signal });
+    listings.push(...(await list(paths.slice(start, start + FILES_PER_SLICE))).map(({ value }) => value));
+  }
+  return listings;
+}
+
 /** The paths are absolute. */
-export async function listingsOf(paths: readonly string[], depth: keyof typeof memos): Promise<Listing[]> {
-  return (await memos[depth].getAll(paths)).map(({ value }) => value);
+export function listingsOf(
+  paths: readonly string[],
+  depth: keyof typeof memos,
+  signal?: AbortSignal,
+): Promise<Listing[]> {
+  return inSlices(paths, signal, (slice) => memos[depth].getAll(slice));
 }
 
 /** Not remembered, as a large library's kernels would push out all else. */
-export async function listingsWithKernels(paths: readonly string[], arch: string | undefined): Promise<Listing[]> {
-  return (await listInPool(paths, "kernels", arch)).map(({ value }) => value);
+export function listingsWithKernels(
+  paths: readonly string[],
+  arch: string | undefined,
+  signal?: AbortSignal,
+): Promise<Listing[]> {
+  return inSlices(paths, signal, (slice) => listInPool(slice, "kernels", arch));
 }

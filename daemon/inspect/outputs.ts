@@ -1,5 +1,6 @@
+import { lstatSync } from "node:fs";
 import { UserError } from "../system/errors.js";
-import { statIfAny, writeOutput } from "../system/files.js";
+import { realPathIfAny, statIfAny, writeOutput } from "../system/files.js";
 import { resolveUserPath } from "./paths.js";
 
 /** As much of the caller as a thread needs to write their files. */
@@ -12,9 +13,16 @@ export function isStandardOutput(name: string): boolean {
   return name === "-" || name === "/dev/stdout";
 }
 
-/** Outputs are put in place by rename, which would replace a named pipe instead of feeding it. */
+/** A label from a binary may hold a line break, and must not pass for a line of ours. */
+export function oneLine(text: string): string {
+  return text.replaceAll("\n", "\\x0a");
+}
+
+/** Outputs are put in place by rename, which would replace a named pipe or a link instead of writing to it. */
 export function writeUserFile(user: User, name: string, pieces: readonly Uint8Array[]): void {
-  if (statIfAny(resolveUserPath(user.cwd, name))?.isFIFO())
+  const path = resolveUserPath(user.cwd, name);
+  if (statIfAny(path)?.isFIFO())
     throw new UserError(`cannot write ${name}: it is a pipe; write to - and redirect that`);
-  writeOutput(user, name, pieces);
+  const target = realPathIfAny(path);
+  writeOutput(user, target && lstatSync(path).isSymbolicLink() ? target : name, pieces);
 }

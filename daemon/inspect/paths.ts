@@ -20,11 +20,13 @@ export function resolveUserPath(cwd: string, name: string): string {
 export async function expandPaths(
   cwd: string,
   names: readonly string[],
+  signal?: AbortSignal,
 ): Promise<{ files: NamedFile[]; errors: string[] }> {
   const files: NamedFile[] = [];
   const errors: string[] = [];
 
   async function addFolder(folder: NamedFile, links: NamedFile[]): Promise<void> {
+    signal?.throwIfAborted();
     const entries = await readdir(folder.path, { withFileTypes: true }).catch((error) => {
       errors.push(`${folder.name}: ${describeError(error)}`);
       return [];

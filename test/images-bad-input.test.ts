@@ -1,0 +1,131 @@
+import * as fs from "node:fs";
+import { describe, expect, test } from "vitest";
+import { fuzz } from "../dist/test/fuzz/files.js";
+import { mutate } from "./fuzz/mutate.js";
+import { SEEDS } from "./fuzz/seeds.js";
+import * as made from "./support/containers.js";
+import { Inspecting } from "./support/inspecting.js";
+import { seededRandom } from "./support/random.js";
+
+const box = new Inspecting();
+const { HIP, pack } = made;
+const good = made.bundle([[`${HIP}gfx90a`, "code"]]);
+const binary = (image: Buffer): Buffer => made.offloadBinaryV2({ triple: "t", arch: "a", kind: 1, image });
+
+function archive(members: Record<string, Buffer>): Buffer {
+  const pieces = Object.entries(members).flatMap(([name, bytes]) => [
+    Buffer.from(`${`${name}/`.padEnd(48)}${String(bytes.length).padEnd(10)}\`\n`),
+    made.padded(bytes, 2),
+  ]);
+  return Buffer.concat([Buffer.from("!<arch>\n"), ...pieces]);
+}
+
+function repeated(count: number, wrap: (inner: Buffer) => Buffer): Buffer {
+  return count === 0 ? good : wrap(repeated(count - 1, wrap));
+}
+
+describe("a damaged container", () => {
+  test("is named with its file, member and offset, and the rest is still reported", async () => {
+    box.write({ "lib.a": archive({ "cut.o": good.subarray(0, -2), "whole.o": good }), good });
+    const { status, stdout, stderr } = await box.offlink("images --json lib.a absent good");
+    expect(status).toBe(2);
+    expect(stderr.split("\n")).toEqual([
+      `offlink: error: lib.a(cut.o): truncated or corrupt: no room for the bundle entry ${HIP}gfx90a at offset 100`,
+      "offlink: error: absent: no such file or directory",
+      "",
+    ]);
+    expect(JSON.parse(stdout)).toMatchObject([{ member: "whole.o" }, { file: "good" }]);
+  });
+
+  test.each([
+    ["fatbin", made.fatbin({ kind: "ptx", sm: 80 })],
+    ["compressed bundle", made.compressedBundle(3, good)],
+    ["compressed bundle of version 1", made.compressedBundle(1, good, made.zstdFrame(good))],
+    ["OffloadBinary", binary(good)],
+    ["archive", archive({ "a.o": good })],
+  ])("a %s that is cut short is an error for every command", async (_, bytes) => {
+    box.write({ cut: bytes.subarray(0, -9) });
+    for (const command of ["images", "check --gpu sm_80", "extract -o -", "bundler --list --type=o --input"])
+      expect(await box.refusal(command, "cut"), command).toMatch(/^offlink: error: cut: .* at offset \d+\n$/);
+  });
+
+  test.each([-1, 1])("a stream that is %i byte off its stated size is never handed out", async (difference) => {
+    const text = Buffer.from(made.ptx("sm_80"));
+    const plainSize = text.length + difference;
+    box.write({ off: made.fatbin({ kind: "ptx", sm: 80, flags: 0x8000, payload: made.zstdFrame(text), plainSize }) });
+    expect(await box.refusal("extract off -o -")).toContain("its size is not the stated one");
+  });
+
+  test("never turns a no into an error, nor an error into a yes", async () => {
+    box.write({ good, cut: good.subarray(0, -2) });
+    expect((await box.offlink("check good cut --gpu gfx1030")).status).toBe(1);
+    expect((await box.offlink("check good cut --gpu gfx90a")).status).toBe(2);
+  });
+});
+
+describe("limits", () => {
+  const manyEntries = Buffer.concat([good.subarray(0, 24), pack([8, 250_001]), Buffer.alloc(24 * 250_001)]);
+  const zeros = (blocks: number): Buffer =>
+    made.fatbin({
+      kind: "cubin",
+      sm: 80,
+      flags: 0x8000,
+      payload: made.zstdFrame(good, blocks),
+      plainSize: blocks * 2 ** 17,
+    });
+  test.each([
+    ["archives are nested more than 8 deep", repeated(9, (inner) => archive({ a: inner }))],
+    ["offload binaries are nested more than 8 deep", repeated(9, binary)],
+    ["more than the limit of 250000 entries", manyEntries],
+    ["cannot hold the 1099511627776 bytes that it claims", made.compressedBundle(3, good, undefined, 2 ** 40)],
+    ["decompresses to more than the limit of 4 GiB", zeros(32_768)],
+    ["unpacks to more than the limit of 4 GiB plus 256 times its size", zeros(40_000)],
+    [
+      "gave up after 100 errors",
+      archive(Object.fromEntries(Array.from({ length: 200 }, (_, n) => [n, good.subarray(0, 30)]))),
+    ],
+  ])("%s", async (message, bytes) => {
+    box.write({ excessive: bytes });
+    expect(await box.refusal("images --kernels excessive")).toContain(message);
+  });
+
+  test("nesting up to the limit is read", async () => {
+    box.write({ nested: repeated(8, (inner) => archive({ a: inner })), inner: repeated(8, binary) });
+    expect(await box.archs("nested inner")).toEqual(["gfx90a", "gfx90a"]);
+  });
+});
+
+test("a pipe, or a thin archive that names itself, does not hang", async () => {
+  await box.run("mkfifo pipe");
+  expect(await box.refusal("images pipe")).toContain("pipe: not a regular file");
+  box.write({ "self.a": `!<thin>\n${"self.a/".padEnd(48)}${"0".padEnd(10)}\`\n` });
+  expect(await box.images("self.a")).toEqual([]);
+});
+
+test("labels put no control byte and no line of their own on the terminal", async () => {
+  box.write({
+    "odd.whl": made.zip({
+      "a\x1b[2J\nforged": made.bundle([[`${HIP}gfx\x1b[2J\x9b\nforged`, made.spirv("k\x07\nforged")]]),
+    }),
+  });
+  for (const command of [
+    "images",
+    "images --kernels",
+    "images --json",
+    "check --gpu gfx90a",
+    "extract --arch x -o -",
+  ]) {
+    const { stdout, stderr } = await box.offlink(command, "odd.whl");
+    expect(stdout + stderr, command).toContain("forged");
+    expect(stdout + stderr, command).not.toMatch(/[^\P{Cc}\n]|^forged/mu);
+  }
+});
+
+test("mutations of each format end in an answer or an error that names the cause", async () => {
+  const seeds = Object.values({ ...(await SEEDS.containers(box)), ...(await SEEDS.images(box)) });
+  const random = seededRandom(4);
+  const openFiles = (): number => fs.readdirSync("/proc/self/fd").length;
+  const before = openFiles();
+  for (let run = 0; run < 3000; run++) await expect(fuzz(mutate(seeds, random))).resolves.toBeUndefined();
+  await expect.poll(openFiles).toBeLessThanOrEqual(before);
+});
