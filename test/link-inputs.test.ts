@@ -4,6 +4,7 @@ import { describe, expect, test } from "vitest";
 import { MAJORS } from "../scripts/toolchains.js";
 import { GFX90A, kernelSource, linkedKernels, SCALE_SOURCES } from "./support/kernels.js";
 import { hostOpenMp } from "./support/languages.js";
+import { cloneObject, TEMPLATE_NAME } from "./support/many-objects.js";
 import { OFFLINK, Project } from "./support/project.js";
 
 const LINKERS = ["bfd", "lld", "mold"];
@@ -185,4 +186,20 @@ test.each(LINKERS)("a line of 3 MB reaches ld.%s in a response file", async (lin
   await project.run(["cp", "second.o", name]);
   expect(await linkedKernels(project, `-fuse-ld=${linker} first.o -Wl,@long.rsp`, [name])).toEqual(["first", "second"]);
   expect(project.leftovers()).toEqual([]);
+});
+
+test("a program of 5,000 objects runs each one's kernel", async () => {
+  const project = new Project(22, {
+    "unit.c": `extern int total;
+      __attribute__((constructor)) void ${TEMPLATE_NAME}(void) {
+        #pragma omp target map(tofrom : total)
+        total++;
+      }`,
+    "main.c": `int total, printf(const char *, ...); int main(void) { printf("%d\\n", total); }`,
+  });
+  const { compile, link } = hostOpenMp("-O1");
+  await project.compile(compile, "unit.c", "main.c");
+  const objects = cloneObject(project, "unit.o", 5000);
+  await project.link(...link, "-fuse-ld=lld main.o", objects, "-o app");
+  expect(await project.run("./app")).toBe("5000\n");
 });

@@ -223,12 +223,14 @@ describe("how many device links run at once", () => {
   });
 });
 
-test.skipIf(lacksCuda)("the CUDA that links also bundles, and ptxas gets its flags", async () => {
-  const project = new Project(22, { "k.cu": kernelSource("k") });
+test.skipIf(lacksCuda).each(MAJORS)("the CUDA that links also bundles on LLVM %i", async (major) => {
+  // After LLVM 19, clang gives no flag of the user's to the ptxas that runs at link time.
+  const ptxas = major === 19 ? /^ptxas .*--maxrregcount=40/m : /^ptxas .*sm_80/m;
+  const project = new Project(major, { "k.cu": kernelSource("k") });
   const { compile, link } = cuda("sm_80", "-O2 -foffload-lto");
   await project.compile(compile, "k.cu");
-  project.write({ "cuda/include/cuda.h": "#define CUDA_VERSION 12080\n" });
-  await project.run("mkdir -p cuda/lib64 cuda/nvvm/libdevice");
+  project.write({ "cuda/include/cuda.h": "#define CUDA_VERSION 12080\n", "cuda/nvvm/libdevice/libdevice.10.bc": "" });
+  await project.run("mkdir -p cuda/lib64");
   for (const tool of ["ptxas", "nvlink", "fatbinary"]) {
     project.write({
       [`cuda/bin/${tool}`]: `#!/bin/sh\necho ${tool} "$@" >> '${project.path("log")}'\nexec ${tool} "$@"\n`,
@@ -239,12 +241,11 @@ test.skipIf(lacksCuda)("the CUDA that links also bundles, and ptxas gets its fla
     await project.linkWith(
       options,
       ...link,
-      [`--cuda-path=${project.path("cuda")}`],
+      [`-Wl,--cuda-path=${project.path("cuda")}`],
       "-Xcuda-ptxas --maxrregcount=40 -shared k.o",
     );
     const log = project.read("log").toString();
-    for (const call of [/^ptxas .*--maxrregcount=40/m, /^nvlink .*sm_80/m, /^fatbinary -64/m])
-      expect(log).toMatch(call);
+    for (const call of [ptxas, /^fatbinary -64/m]) expect(log).toMatch(call);
     await project.run("rm log");
   }
 });

@@ -5,7 +5,8 @@ import { linkDevices, rehearseDeviceLinks } from "./device-links.js";
 import { planDeviceLinks, verifyInputsUnchanged } from "./device-plan.js";
 import { linkHost, rehearseHostLink } from "./host-link.js";
 import { missingCodeWarnings } from "./missing-code.js";
-import { type LinkRequest, openWorkshop, warn } from "./request.js";
+import { type LinkRequest, openWorkshop, tell } from "./request.js";
+import { wholeImageNotice } from "./reuse-notice.js";
 import { refuseMismatchedVersions } from "./versions.js";
 import { bundleByKind, compileRegistration, emitBundle, writeWrappers } from "./wrapping.js";
 
@@ -18,12 +19,15 @@ export async function link(request: LinkRequest): Promise<"linked" | "no-device-
 
   const shop = await timeline.step("find the toolchain", () => openWorkshop(request));
   refuseMismatchedVersions(plan.objects, plan.groups, shop.toolchain);
-  for (const warning of missingCodeWarnings(plan, command.requestedArchs)) warn(request, warning);
+  for (const warning of missingCodeWarnings(plan, command.requestedArchs)) tell(request, "warning", warning);
   if (command.isDryRun) {
     await rehearseDeviceLinks(request, plan, shop);
     rehearseHostLink(request, plan, shop);
     return "linked";
   }
+
+  const notice = await wholeImageNotice(plan.groups, shop);
+  if (notice) tell(request, "note", notice);
 
   // The registration code does not depend on the images, so a first link compiles it beside them.
   const linking = timeline.step("link the devices", () => linkDevices(request, plan, shop));

@@ -25,8 +25,8 @@ export interface LinkRequest {
   readonly images: DeviceImageResult[];
 }
 
-export function warn({ caller }: LinkRequest, warning: string): void {
-  caller.write(2, printable(`offlink: warning: ${warning}\n`));
+export function tell({ caller }: LinkRequest, level: "note" | "warning", message: string): void {
+  caller.write(2, printable(`offlink: ${level}: ${message}\n`));
 }
 
 export function contextOf({ caller: { cwd, env, signal }, services }: LinkRequest): ProbeContext {
@@ -44,7 +44,7 @@ export async function openWorkshop(request: LinkRequest): Promise<Workshop> {
   const link = {
     ...context,
     lane: new Lane(services.scheduler, settings, caller.signal),
-    warn: (warning: string): void => warn(request, warning),
+    warn: (warning: string): void => tell(request, "warning", warning),
   };
   return {
     ...link,

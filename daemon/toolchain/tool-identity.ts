@@ -1,4 +1,4 @@
-import { basename } from "node:path";
+import { basename, dirname } from "node:path";
 import { digestOfFile } from "../cache/file-digests.js";
 import { readStart } from "../images/range.js";
 import { withOpenFile } from "../images/walk.js";
@@ -7,6 +7,7 @@ import { UserError } from "../system/errors.js";
 import { isFile } from "../system/files.js";
 import { runTool } from "../system/processes.js";
 import { type ProbeContext, probe } from "./probe.js";
+import { clangVersion } from "./toolchain.js";
 
 /** The libraries that hold a tool's own logic, as against the C library's. */
 const TOOLCHAIN_LIBRARY = /^lib(LLVM|LTO|clang|lld|bfd)/;
@@ -29,9 +30,12 @@ function startsWithShebang(path: string): boolean {
   return withOpenFile(path, (range) => readStart(range, 2).toString() === "#!");
 }
 
-/** Nothing for a toolchain that has LLVM linked into each program. */
+/** The one that clang loads. A toolchain that has LLVM linked into each program may still ship one. */
 export async function findLibLlvm(clang: string, context: ProbeContext): Promise<string | undefined> {
-  return (await linkageOf(clang, context)).libraries.find((path) => /^libLLVM[-.]/.test(basename(path)));
+  const loaded = (await linkageOf(clang, context)).libraries.find((path) => /^libLLVM[-.]/.test(basename(path)));
+  if (loaded) return loaded;
+  const name = `libLLVM-${await clangVersion(clang, context)}.so`;
+  return ["lib", "lib64"].map((folder) => `${dirname(dirname(clang))}/${folder}/${name}`).find(isFile);
 }
 
 /** Changes whenever the tool's behaviour may, and is the same on another machine with the same tool. */
