@@ -6,6 +6,7 @@ import type { Suite } from "./measure.js";
 
 const SUITES: Readonly<Record<string, () => Promise<{ suite: Suite }>>> = {
   small: () => import("./small.js"),
+  "many-objects": () => import("./many-objects.js"),
   images: () => import("./images.js"),
   bundler: () => import("./bundler.js"),
 };
