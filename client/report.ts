@@ -13,6 +13,8 @@ export interface RecompiledReport {
   /** The kernels, functions or variables that it defines. */
   readonly roots: readonly string[];
   readonly durationMs: number;
+  /** The cluster's node that compiled it, or null for this machine. */
+  readonly node: string | null;
   /** The changed inputs that it draws on. */
   readonly causes: readonly string[];
 }

@@ -1,4 +1,5 @@
 import { type LinkReport, loadReport, type RecompiledReport, type TargetReport } from "../link/report.js";
+import { unique } from "../system/collections.js";
 import { UserError } from "../system/errors.js";
 import { formatDuration, listSome, plural } from "../system/text.js";
 import { nameOf } from "../targets/target.js";
@@ -16,10 +17,12 @@ const MOST_PARTITIONS = 8;
 function describeWork(target: TargetReport): string {
   const { isReused, isDownloaded, mode, partitionCount, downloadedPartitionCount, recompiled } = target;
   const downloads = downloadedPartitionCount > 0 ? ` (${downloadedPartitionCount} from the shared cache)` : "";
+  const nodes = recompiled.flatMap(({ node }) => node ?? []);
+  const afar = nodes.length > 0 ? `, ${nodes.length} of them on ${listSome(unique(nodes).sort())}` : "";
   if (isDownloaded) return "image reused from the shared cache";
   if (isReused) return "image reused";
   if (mode === "whole-program") return "linked as a whole program";
-  return `${plural(partitionCount, "partition")}, ${partitionCount - recompiled.length} reused${downloads} and ${recompiled.length} recompiled`;
+  return `${plural(partitionCount, "partition")}, ${partitionCount - recompiled.length} reused${downloads} and ${recompiled.length} recompiled${afar}`;
 }
 
 function describePartition({ kind, roots, causes, durationMs }: RecompiledReport): string {

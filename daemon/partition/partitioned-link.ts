@@ -17,7 +17,8 @@ import { allInOrder, required } from "../system/collections.js";
 import { NeedsWholeProgram } from "../system/errors.js";
 import { nameOf } from "../targets/target.js";
 import { findLibLlvm, identifyTool } from "../toolchain/tool-identity.js";
-import { type Compiled, type Compiler, compilePartition, type KeepStage } from "./compile.js";
+import type { Compiled, Compiler, KeepStage } from "./compile.js";
+import { type Equipment, type Executor, localExecutor } from "./executor.js";
 import { finishObject } from "./finish-object.js";
 import { mergeHeaders } from "./header.js";
 import { renderPartitionInPool } from "./ir/render.js";
@@ -80,11 +81,13 @@ export class PartitionedLink {
   private readonly target: string;
   private inputs: readonly DeviceInput[];
   private compilerKey = "";
+  private equipment: Equipment = { ptxasIdentity: undefined, files: [] };
 
   constructor(
     group: DeviceGroup,
     private readonly command: DeviceCommand,
     private readonly compiler: Compiler,
+    private readonly executor: Executor = localExecutor(compiler.shop.lane),
   ) {
     this.shop = compiler.shop;
     this.loader = new ModuleLoader(compiler.generation, this.shop);
@@ -96,14 +99,15 @@ export class PartitionedLink {
   async compileAll(dependencies: Dependencies): Promise<{ program: Program; partitions: Partition[] }> {
     const { shop, command, compiler, target } = this;
     const { options, ptxas, generation } = compiler;
-    const assembler = ptxas && [await identifyTool(required(ptxas[0]), shop), ptxas.slice(1), shop.env.PTXAS_FLAGS];
+    const ptxasIdentity = ptxas && (await identifyTool(required(ptxas[0]), shop));
+    const assembler = ptxas && [ptxasIdentity, ptxas.slice(1), shop.env.PTXAS_FLAGS];
     // An option may name a file that shapes the code. The libraries' part is in the recipes.
     const libraries = new Set(
       dependencies.libraries.flatMap(({ fingerprints }) => fingerprints.map(({ path }) => path)),
     );
-    const optionFiles = dependencies.files.flatMap(({ digest, fingerprint }) =>
-      libraries.has(fingerprint.path) ? [] : digest,
-    );
+    const files = dependencies.files.filter(({ fingerprint }) => !libraries.has(fingerprint.path));
+    const optionFiles = files.map(({ digest }) => digest);
+    this.equipment = { ptxasIdentity, files };
     this.compilerKey = cacheKey("compiler", generation.digest, options, assembler, optionFiles);
 
     const inputs = await shop.timeline.step("read modules", () => this.readInputs(), target);
@@ -161,21 +165,22 @@ export class PartitionedLink {
     const { prologue, notes, slices, plan, size } = recipe;
     const inputs = recipe.inputs.map((position) => required(this.inputs[position]));
     const modules = await allInOrder(inputs.map((input) => this.loader.textOf(input)));
-    return this.shop.lane.run({ cost: size, memory: (50 << 20) + 50 * size }, async () => {
-      const start = performance.now();
-      const text = await renderPartitionInPool({ prologue, notes, slices, modules });
-      const compiled = await compilePartition(text, recipe, this.compiler, keep);
-      const hasCode = plan.roots.some(({ entity }) => entity.kind === "kernel" || entity.kind === "function");
-      if ("object" in compiled) {
-        this.recompiled.push({
-          kind: plan.isShared ? "shared" : hasCode ? "code" : "data",
-          roots: plan.roots.flatMap(({ entity }) => realName(entity.name) || []),
-          inputs: inputs.map(({ label }) => label),
-          durationMs: performance.now() - start,
-        });
-      }
-      return compiled;
+    const { compiled, durationMs, node } = await this.executor.compile({
+      ...{ recipe, keep, compiler: this.compiler, equipment: this.equipment },
+      demand: { cost: size, memory: (50 << 20) + 50 * size },
+      render: () => renderPartitionInPool({ prologue, notes, slices, modules }),
     });
+    const hasCode = plan.roots.some(({ entity }) => entity.kind === "kernel" || entity.kind === "function");
+    if ("object" in compiled) {
+      this.recompiled.push({
+        kind: plan.isShared ? "shared" : hasCode ? "code" : "data",
+        roots: plan.roots.flatMap(({ entity }) => realName(entity.name) || []),
+        inputs: inputs.map(({ label }) => label),
+        durationMs,
+        node,
+      });
+    }
+    return compiled;
   }
 
   private link(partitions: readonly Partition[], hasStructors: boolean): Promise<LinkedImage> {

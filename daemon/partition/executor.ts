@@ -1,0 +1,45 @@
+/** Where partitions are compiled. Every executor runs `compilePartition`, so all give the same bytes. */
+
+import type { DigestedFile } from "../cache/file-digests.js";
+import type { Demand, Lane } from "../system/scheduler.js";
+import { type Compiled, type Compiler, compilePartition, type KeepStage } from "./compile.js";
+import type { Recipe } from "./recipe.js";
+
+/** What another machine must have alike, beside the compiler's libLLVM, to give the same code. */
+export interface Equipment {
+  readonly ptxasIdentity: readonly string[] | undefined;
+  /** Those that options name. */
+  readonly files: readonly DigestedFile[];
+}
+
+export interface CompileJob {
+  readonly demand: Demand;
+  readonly recipe: Recipe;
+  readonly compiler: Compiler;
+  readonly equipment: Equipment;
+  readonly keep: KeepStage | undefined;
+  /** Called only when the job has its turn, since the texts of all partitions might not fit in memory. */
+  render(): Promise<Uint8Array>;
+}
+
+export interface Execution {
+  readonly compiled: Compiled;
+  readonly durationMs: number;
+  /** The cluster's node that did it, or null for this process. */
+  readonly node: string | null;
+}
+
+export interface Executor {
+  compile(job: CompileJob): Promise<Execution>;
+}
+
+/** For a job that has its turn. */
+export async function compileHere(job: Omit<CompileJob, "demand" | "equipment">): Promise<Execution> {
+  const start = performance.now();
+  const compiled = await compilePartition(await job.render(), job.recipe, job.compiler, job.keep);
+  return { compiled, durationMs: performance.now() - start, node: null };
+}
+
+export function localExecutor(lane: Lane): Executor {
+  return { compile: (job) => lane.run(job.demand, () => compileHere(job)) };
+}
