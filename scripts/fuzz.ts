@@ -11,9 +11,8 @@ import { SEEDS } from "../test/fuzz/seeds.js";
 import { Sandbox } from "../test/support/sandbox.js";
 import { projectRoot, provideLlvm, provideSanitisers } from "./toolchains.js";
 
-/** Each but the first is a module in test/fuzz. `containers` and `images` run the same one from different seeds. */
-const TARGETS = { native: "", containers: "files", images: "files", text: "text", ir: "ir" } as const;
-type Target = keyof typeof TARGETS;
+/** Each is a file in test/fuzz. */
+type Target = keyof typeof SEEDS;
 
 const DEFAULT_SECONDS = 600;
 const HANG_SECONDS = 60;
@@ -97,7 +96,7 @@ async function fuzz(target: Target, seconds: number): Promise<boolean> {
   const failure = join(home, `${target}-failure-${Date.now()}`);
   const { status } = spawnSync(
     process.execPath,
-    [join(home, "dist/test/fuzz/driver.js"), TARGETS[target], corpus, String(seconds), failure],
+    [join(home, "dist/test/fuzz/driver.js"), target, corpus, String(seconds), failure],
     {
       stdio: "inherit",
       env: sanitisedInstallation(),
@@ -111,9 +110,9 @@ async function fuzz(target: Target, seconds: number): Promise<boolean> {
 process.chdir(projectRoot);
 const args = process.argv.slice(2);
 const seconds = /^\d+$/.test(args[0] ?? "") ? Number(args.shift()) : DEFAULT_SECONDS;
-for (const target of args.length > 0 ? args : Object.keys(TARGETS)) {
-  if (!Object.hasOwn(TARGETS, target))
-    throw new Error(`There is no target ${target}. The targets are: ${Object.keys(TARGETS).join(", ")}`);
+for (const target of args.length > 0 ? args : Object.keys(SEEDS)) {
+  if (!Object.hasOwn(SEEDS, target))
+    throw new Error(`There is no target ${target}. The targets are: ${Object.keys(SEEDS).join(", ")}`);
   console.log(`Fuzzing ${target} for ${seconds} s`);
   if (!(await fuzz(target as Target, seconds))) process.exitCode = 1;
 }

@@ -122,7 +122,7 @@ test("labels put no control byte and no line of their own on the terminal", asyn
 });
 
 test("mutations of each format end in an answer or an error that names the cause", async () => {
-  const seeds = Object.values({ ...(await SEEDS.containers(box)), ...(await SEEDS.images(box)) });
+  const seeds = Object.values(await SEEDS.files(box));
   const random = seededRandom(4);
   const openFiles = (): number => fs.readdirSync("/proc/self/fd").length;
   const before = openFiles();

@@ -22,7 +22,7 @@ import { pooled } from "../system/pool.js";
 import { compareText } from "../system/text.js";
 import { parseTargetId, serves } from "../targets/target.js";
 import { type BundlerJob, checkComposition } from "./bundler-job.js";
-import { isStandardOutput, type User, writeUserFile } from "./outputs.js";
+import { isStandardOutput, joinForCaller, type User, writeUserFile } from "./outputs.js";
 import { resolveUserPath } from "./paths.js";
 
 export interface BundlerCaller extends User {
@@ -201,7 +201,7 @@ export function runBundlerHere(job: BundlerJob, caller: BundlerCaller): { ids: s
     writeUserFile(caller, name, required(outputs[index]));
     return [];
   });
-  return { ids: [], bytes: Buffer.concat(printed) };
+  return { ids: [], bytes: joinForCaller(printed) };
 }
 
 export const runBundler = pooled(import.meta.url, runBundlerHere);

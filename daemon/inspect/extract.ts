@@ -24,7 +24,7 @@ import { archFromUser, parseGpu } from "../targets/gpu.js";
 import { choose, matchArch } from "../targets/selection.js";
 import { AMD_TRIPLE, NVIDIA_TRIPLE, nameOf } from "../targets/target.js";
 import { describeEntry, isRelocatable, labelledFormat, publicImage } from "./listing.js";
-import { oneLine, type User, writeUserFile } from "./outputs.js";
+import { joinForCaller, oneLine, type User, writeUserFile } from "./outputs.js";
 import { resolveUserPath } from "./paths.js";
 import { visitFile, withEntry } from "./visit.js";
 
@@ -179,7 +179,7 @@ export async function extractHere(request: ExtractRequest, user: User, stop: Uin
   if (images.length > 1 && !bundle) throw severalMatch(file, images);
 
   const pieces = bundle ? bundleOf(matches) : matches.map(({ contents }) => contents);
-  if (output === undefined) return { images, bytes: Buffer.concat(pieces) };
+  if (output === undefined) return { images, bytes: joinForCaller(pieces) };
   writeUserFile(user, output, pieces);
   return { images, bytes: null };
 }

@@ -13,6 +13,19 @@ export function isStandardOutput(name: string): boolean {
   return name === "-" || name === "/dev/stdout";
 }
 
+/** In shared memory, which leaves the thread with no further copy. */
+export function joinForCaller(pieces: readonly Uint8Array[]): Uint8Array {
+  const size = pieces.reduce((sum, piece) => sum + piece.length, 0);
+  if (size >= 2 ** 32) throw new UserError("the output is more than the limit of 4 GiB for a pipe; write it to a file");
+  const bytes = new Uint8Array(new SharedArrayBuffer(size));
+  let end = 0;
+  for (const piece of pieces) {
+    bytes.set(piece, end);
+    end += piece.length;
+  }
+  return bytes;
+}
+
 /** A label from a binary may hold a line break, and must not pass for a line of ours. */
 export function oneLine(text: string): string {
   return text.replaceAll("\n", "\\x0a");

@@ -105,10 +105,14 @@ function ir(sandbox: Sandbox): Promise<Seeds> {
   });
 }
 
+async function files(sandbox: Sandbox): Promise<Seeds> {
+  return { ...(await images(sandbox)), ...(await containers(sandbox)) };
+}
+
 async function native(sandbox: Sandbox): Promise<Seeds> {
   const message = msgpack.pack({ type: "exec", argv: ["ld", Buffer.from("a.o")], status: 300, flag: true });
-  return { ...(await images(sandbox)), ...(await containers(sandbox)), message };
+  return { ...(await files(sandbox)), message };
 }
 
 /** By the name of the fuzz target. */
-export const SEEDS = { native, containers, images, text: async (): Promise<Seeds> => TEXT, ir } as const;
+export const SEEDS = { native, files, text: async (): Promise<Seeds> => TEXT, ir } as const;
