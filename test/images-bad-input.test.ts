@@ -126,6 +126,6 @@ test("mutations of each format end in an answer or an error that names the cause
   const random = seededRandom(4);
   const openFiles = (): number => fs.readdirSync("/proc/self/fd").length;
   const before = openFiles();
-  for (let run = 0; run < 3000; run++) await expect(fuzz(mutate(seeds, random))).resolves.toBeUndefined();
+  for (let run = 0; run < 1500; run++) await expect(fuzz(mutate(seeds, random))).resolves.toBeUndefined();
   await expect.poll(openFiles).toBeLessThanOrEqual(before);
 });

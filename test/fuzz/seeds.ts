@@ -82,6 +82,8 @@ const TEXT: Seeds = {
     `-type=o --targets=host-x86_64-unknown-linux,${made.HIP}gfx90a:xnack+ -inputs=a,b -output c -compress=1 --bundle-align=8`,
   ),
   script: Buffer.from('/* c */ SEARCH_DIR("/lib") GROUP(a.so AS_NEEDED(-lb)) INPUT(c.o) EXTERN(d) ENTRY(e) f = g;'),
+  url: Buffer.from("https://user:p%40ss@cache.example:8080/ac/?q=1"),
+  size: Buffer.from("1.5GiB 4"),
   gpu: Buffer.from("gfx90a:xnack+ 4"),
   frame: encodeFrame({ type: "command", protocol: 1, argv: ["offlink", Buffer.from("status")], cwd: "/", env: [] }),
 };

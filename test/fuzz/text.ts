@@ -6,6 +6,7 @@ import { parseLinkerScript } from "../../daemon/inputs/linker-script.js";
 import { quoteWord, splitWords } from "../../daemon/inputs/response-files.js";
 import { parseBundlerJob } from "../../daemon/inspect/bundler-job.js";
 import { parseWrapperCommand } from "../../daemon/link/arguments.js";
+import { readAddress } from "../../daemon/remote/address.js";
 import { parseClientMessage } from "../../daemon/server/messages.js";
 import { Handoff, UserError } from "../../daemon/system/errors.js";
 import { readSettings } from "../../daemon/system/settings.js";
@@ -32,6 +33,7 @@ export function fuzz(data: Buffer): void {
   attempt(() => parseLinkerScript(text));
   attempt(() => parseGpu(words[0] ?? ""));
   attempt(() => readSettings({ OFFLINK_CACHE_SIZE: words[0], OFFLINK_JOBS: words[1] }));
+  attempt(() => readAddress({ cwd: "/", env: { OFFLINK_REMOTE_CACHE: words[0], OFFLINK_REMOTE_TOKEN: words[1] } }));
   try {
     new FrameDecoder(1 << 16).push(data).map(parseClientMessage);
   } catch {
