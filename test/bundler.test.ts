@@ -170,6 +170,16 @@ describe("a job that cannot be done writes nothing", () => {
   });
 });
 
+test("a COFF object gives up its device code, and refuses to give its host", async () => {
+  await box.compileHip("fill", "gfx90a", "coff.obj", "-fgpu-rdc --target=x86_64-w64-windows-gnu");
+  const unbundle = "bundler --unbundle --type=o --input=coff.obj --output=entry --targets";
+  await box.output(unbundle, `${HIP}gfx90a`);
+  expect(await box.archs("entry")).toEqual(["gfx90a"]);
+  expect(await box.refusal(unbundle, "host-x86_64-w64-windows-gnu")).toContain(
+    "only a 64-bit little-endian ELF object",
+  );
+});
+
 test("it reads standard input and a response file with CRLF", async () => {
   box.write({ args: `--type=ll\r\n--targets=${HIP}gfx90a\r\n"--input=-"\r\n--output=-\r\n` });
   const { stdout } = await box.runWith({ input: "code" }, [OFFLINK], "bundler @args");

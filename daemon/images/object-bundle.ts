@@ -9,7 +9,7 @@ import { required } from "../system/collections.js";
 import { formatError } from "../system/errors.js";
 import type { BundleEntry } from "./bundle.js";
 import { ElfType, SectionType } from "./elf.js";
-import { BUNDLE_MAGIC } from "./identify.js";
+import { BUNDLE_MAGIC, identifyStart } from "./identify.js";
 import { cString, rangeOf, readU64 } from "./range.js";
 import { buildStringTable } from "./string-table.js";
 
@@ -42,9 +42,12 @@ class HostObject {
   private readonly symbolNames: Section | undefined;
 
   constructor(object: Buffer) {
-    const elf = addon.readElf(rangeOf(object), { prefixes: [""], types: [] });
-    if (elf.type !== ElfType.relocatable || !elf.is64Bit || !elf.isLittleEndian)
-      throw formatError("only a 64-bit little-endian ELF object file can hold an object bundle");
+    const isElf = identifyStart(object) === "elf";
+    const elf = isElf ? addon.readElf(rangeOf(object), { prefixes: [""], types: [] }) : undefined;
+    if (elf?.type !== ElfType.relocatable || !elf.is64Bit || !elf.isLittleEndian)
+      throw formatError(
+        "offlink bundles into, and unbundles the host from, only a 64-bit little-endian ELF object file",
+      );
     this.fileHeader = Buffer.from(object.subarray(0, FILE_HEADER_SIZE));
     const tableOffset = readU64(object, 40);
     this.sections = elf.sections.map(({ index, offset, size }) => {
