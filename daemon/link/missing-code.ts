@@ -3,11 +3,11 @@
 import type { DeviceGroup } from "../device/workshop.js";
 import { findUnresolvedInPool } from "../inputs/device-members.js";
 import type { LinkedObject } from "../inputs/host-members.js";
-import type { DeviceImage } from "../inputs/scan.js";
 import { unique } from "../system/collections.js";
 import { listSome } from "../system/text.js";
-import { nameOf, serves } from "../targets/target.js";
+import { nameOf, serves, type Target } from "../targets/target.js";
 import type { DevicePlan } from "./device-plan.js";
+import { byTarget } from "./groups.js";
 
 const MOST_NAMED = 10;
 /** As lld, mold, GNU ld and nvlink put it. */
@@ -27,8 +27,10 @@ function lackWarning(arch: string, lacking: readonly LinkedObject[]): string[] {
 export function missingCodeWarnings(plan: DevicePlan, requestedArchs: readonly string[]): string[] {
   const { groups, objects, inputs } = plan;
   const registering = objects.filter(({ object, use }) => use !== "unused" && object.entrySections.length > 0);
-  const without = (fits: (image: DeviceImage) => boolean): LinkedObject[] =>
-    registering.filter(({ object }) => !object.images.some(fits));
+  const without = (isFit: (own: Target) => boolean): LinkedObject[] => {
+    const fits = byTarget(isFit);
+    return registering.filter(({ object }) => !object.images.some(fits));
+  };
 
   const ofGroups = groups.flatMap(({ target, kinds }) => {
     const lacking = without((image) => serves(image, target));

@@ -30,8 +30,9 @@ export function refuseMismatchedVersions(
       `${label}: compiled by ${version}, but the link uses LLVM ${toolchain.major} (${toolchain.clang}); ${remedy}`,
     );
   };
-  for (const { label, producer } of groups.flatMap(({ inputs }) => inputs)) {
-    if (producer > toolchain.major) refuse(label, `LLVM ${producer}`);
+  for (const { inputs } of groups) {
+    const newer = inputs.find(({ producer }) => producer > toolchain.major);
+    if (newer) refuse(newer.label, `LLVM ${newer.producer}`);
   }
   for (const { object, label, use } of objects) {
     const age = use === "unused" ? undefined : ageOf(object, toolchain);
