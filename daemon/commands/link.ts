@@ -13,7 +13,7 @@ export function runLink(
   const link = (): Promise<Ending> =>
     runWrapper(args, caller, services, (request, result) => {
       services.later(() => tally(request, result));
-      daemon?.workAhead.learn(request);
+      services.later(async () => daemon?.workAhead.learn(request));
       onEnd?.(request);
     });
   return daemon ? daemon.workAhead.makeWayFor(link) : link();
