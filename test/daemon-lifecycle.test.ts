@@ -16,6 +16,7 @@ import {
   startDaemon,
   statusOf,
   until,
+  wrapperArguments,
 } from "./support/daemon.js";
 import { BINDIR, OFFLINK, Project } from "./support/project.js";
 
@@ -47,9 +48,7 @@ describe("starting and stopping", () => {
 
   test("`offlink link` takes the wrapper's arguments", async () => {
     const project = await compileProgram(new Project());
-    const { stderr } = await project.runWith({}, "clang++ -###", ...linkLine());
-    const [, ...args] = JSON.parse(`[${stderr.trim().split("\n").at(-1).trim().replaceAll('" "', '","')}]`);
-    await project.run([OFFLINK, "link", ...args]);
+    await project.run([OFFLINK, "link"], await wrapperArguments(project, ...linkLine()));
     expect((await project.explain("app")).outcome).toBe("linked");
     expect(await project.run("./app")).toBe("3 4");
   });

@@ -9,7 +9,7 @@
 
 import * as fs from "node:fs";
 import { dirname } from "node:path";
-import { replaceFile, statIfAny } from "../system/files.js";
+import { makeFolder, replaceFile, statIfAny } from "../system/files.js";
 import { pooled } from "../system/pool.js";
 import { CACHE_VERSION, entryHeader, entryPayload } from "./entry.js";
 
@@ -119,7 +119,7 @@ export function writeEntries(folder: string, entries: StoredEntry[], usedKeys: s
     const room = roomFor(pieces[0].length + payload.length);
     if (room > cap * TRIMMED_SHARE) continue;
     try {
-      fs.mkdirSync(dirname(pathOf(folder, key)), { recursive: true, mode: 0o700 });
+      makeFolder(dirname(pathOf(folder, key)));
       replaceFile(pathOf(folder, key), pieces);
       growth += room;
     } catch {

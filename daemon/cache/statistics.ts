@@ -3,8 +3,8 @@
  * a counter is its sum over them. Any process may append, and a torn line loses only itself.
  */
 
-import { appendFile, mkdir, readFile, rm } from "node:fs/promises";
-import { replaceFile, statIfAny } from "../system/files.js";
+import { appendFile, readFile, rm } from "node:fs/promises";
+import { makeFolder, replaceFile, statIfAny } from "../system/files.js";
 
 export type Counters = Map<string, number>;
 
@@ -65,7 +65,7 @@ export class Statistics {
   private async write(): Promise<void> {
     if (!this.folder || this.unwritten.size === 0) return;
     const batch = [...this.unwritten];
-    await mkdir(this.folder, { recursive: true });
+    makeFolder(this.folder);
     await appendFile(this.path, toLine(batch));
     for (const [name, amount] of batch) increase(this.unwritten, name, -amount);
     this.unwritten = new Map([...this.unwritten].filter(([, amount]) => amount > 0));

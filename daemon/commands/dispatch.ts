@@ -2,7 +2,7 @@ import type { Answer, CallRequest, ClientRequest, Ending, LastMessage } from "..
 import type { Caller } from "../system/caller.js";
 import { describeError, UserError } from "../system/errors.js";
 import { log } from "../system/log.js";
-import { printable } from "../system/text.js";
+import { printable, withoutValues } from "../system/text.js";
 import type { CommandContext } from "./context.js";
 import { runLink } from "./link.js";
 
@@ -29,7 +29,8 @@ function runWrapperCommand(args: readonly string[], context: CommandContext): Pr
 
 /** Returns what to tell the client. */
 function noteFailure(error: unknown, caller: Caller): string {
-  if (!(error instanceof UserError) && !caller.signal.aborted) log(`internal error: ${(error as Error).stack}`);
+  if (!(error instanceof UserError) && !caller.signal.aborted)
+    log(withoutValues(`internal error: ${(error as Error).stack}`, caller.env));
   return describeError(error);
 }
 

@@ -50,30 +50,19 @@ function witnessesOf(jobs: readonly string[][], triple: string, { toolchain, env
   return [...own, "/usr/local", ...searchPathOf(env.PATH, cwd), ...gcc, ...cuda].map((path) => inFolder(cwd, path));
 }
 
-async function askClang(
+function askClang(
   args: readonly string[],
   triple: string,
   shop: Workshop,
 ): Promise<{ jobs: string[][]; warnings: string }> {
-  // The answer is stored, and the value of a variable must not be.
-  const folders = shop.env.LIBRARY_PATH?.split(":").map((folder) => `-L${folder}`) ?? [];
-  const hidden = folders.map((_, index) => `<library path ${index}>`);
-  const swap = (jobs: string[][], from: string[], to: string[]): string[][] =>
-    jobs.map((job) => job.map((word) => to[from.indexOf(word)] ?? word));
-
-  const answer = await probe(
-    shop,
-    { argv: [shop.toolchain.clang, "-###", ...args], variables: DRIVER_VARIABLES },
-    (result) => {
-      const lines = result.stderr.split("\n");
-      const warnings = lines.flatMap((line) => (/^\S+: (warning|error|note): /.test(line) ? `${line}\n` : [])).join("");
-      if (!succeeded(result) || warnings.includes(": error: "))
-        throw new DeviceLinkFailure("clang refused the flags", warnings);
-      const jobs = lines.filter((line) => line.startsWith(' "')).map(splitWords);
-      return { value: { jobs: swap(jobs, folders, hidden), warnings }, witnesses: witnessesOf(jobs, triple, shop) };
-    },
-  );
-  return { jobs: swap(answer.jobs, hidden, folders), warnings: answer.warnings };
+  return probe(shop, { argv: [shop.toolchain.clang, "-###", ...args], variables: DRIVER_VARIABLES }, (result) => {
+    const lines = result.stderr.split("\n");
+    const warnings = lines.flatMap((line) => (/^\S+: (warning|error|note): /.test(line) ? `${line}\n` : [])).join("");
+    if (!succeeded(result) || warnings.includes(": error: "))
+      throw new DeviceLinkFailure("clang refused the flags", warnings);
+    const jobs = lines.filter((line) => line.startsWith(' "')).map(splitWords);
+    return { value: { jobs, warnings }, witnesses: witnessesOf(jobs, triple, shop) };
+  });
 }
 
 function withPlaceholders(job: readonly string[], input: string, output: string): string[] {

@@ -1,6 +1,6 @@
 /** Hands images out. What the output is depends on the request alone, never on how many images match. */
 
-import { chmodSync, mkdirSync } from "node:fs";
+import { chmodSync } from "node:fs";
 import { basename, dirname } from "node:path";
 import type { ExtractResult, Image, ImageFormat } from "../../client/results.js";
 import {
@@ -17,7 +17,7 @@ import { labelOf } from "../images/walk.js";
 import { Chunks } from "../system/bytes.js";
 import { unique } from "../system/collections.js";
 import { blaming, UserError } from "../system/errors.js";
-import { realPathIfAny, statIfAny, writeOutput } from "../system/files.js";
+import { makeFolder, realPathIfAny, statIfAny, writeOutput } from "../system/files.js";
 import { pooled } from "../system/pool.js";
 import { listSome } from "../system/text.js";
 import { archFromUser, parseGpu } from "../targets/gpu.js";
@@ -116,11 +116,11 @@ function namerOf(isBundle: boolean): (image: Image) => string {
 }
 
 /** The daemon's own umask is not the user's. */
-function makeFolder(user: User, name: string): void {
+function makeUserFolder(user: User, name: string): void {
   const make = (path: string): void => {
     if (statIfAny(path)?.isDirectory()) return;
     make(dirname(path));
-    if (mkdirSync(path, { recursive: true })) chmodSync(path, 0o777 & ~user.umask);
+    if (makeFolder(path)) chmodSync(path, 0o777 & ~user.umask);
   };
   blaming(`cannot create ${name}`, () => make(resolveUserPath(user.cwd, name)));
 }
@@ -164,7 +164,7 @@ export async function extractHere(request: ExtractRequest, user: User, stop: Uin
         const match = { id: bundleIdOf(entry), contents, comment: container.comment };
         if (outDir === undefined || name === undefined) matches.push(match);
         else {
-          if (images.length === 1) makeFolder(user, outDir);
+          if (images.length === 1) makeUserFolder(user, outDir);
           // A link of this name is replaced, as it could lead out of the folder.
           writeOutput(user, name, bundle ? bundleOf([match]) : [contents]);
         }

@@ -10,7 +10,7 @@ import { inFolder, isFile, writeOutput } from "../system/files.js";
 import { log } from "../system/log.js";
 import { Scratch } from "../system/scratch.js";
 import { readSettings } from "../system/settings.js";
-import { printable } from "../system/text.js";
+import { printable, withoutValues } from "../system/text.js";
 import { Timeline } from "../system/timeline.js";
 import { findStockWrapper, locateClang } from "../toolchain/toolchain.js";
 import { parseWrapperCommand } from "./arguments.js";
@@ -83,7 +83,7 @@ export async function runWrapper(
       if (isLinkError(error) || caller.signal.aborted) throw error;
       if (error instanceof Handoff) return handOff(error.message, caller, args.length);
       // A bug of ours must not cost the build.
-      log(`internal error: ${(error as Error).stack}`);
+      log(withoutValues(`internal error: ${(error as Error).stack}`, caller.env));
       caller.write(
         2,
         printable(`offlink: warning: internal error, so the stock wrapper does this link: ${describeError(error)}\n`),
@@ -92,7 +92,7 @@ export async function runWrapper(
     }
   };
 
-  const { ending, ...result } = await attempt()
+  const { ending, outcome, reason } = await attempt()
     .catch((error): Result => {
       if (!isLinkError(error)) throw error;
       caller.write(2, printable(`${"output" in error ? error.output : ""}offlink: error: ${error.message}\n`));
@@ -102,6 +102,7 @@ export async function runWrapper(
 
   if (request && !request.command.isDryRun) {
     const { command, images } = request;
+    const result = { outcome, reason: reason && withoutValues(reason, caller.env) };
     const summary = {
       ...result,
       output: resolve(caller.cwd, command.output),

@@ -1,5 +1,5 @@
 import * as fs from "node:fs";
-import { delimiter, isAbsolute } from "node:path";
+import { delimiter, dirname, isAbsolute } from "node:path";
 import { blaming } from "./errors.js";
 
 /** Unlike path.resolve this keeps `..`, whose meaning depends on symbolic links. */
@@ -43,6 +43,22 @@ export function findProgram(name: string, folders: readonly string[]): string | 
 
 export function searchPathOf(list: string | undefined, cwd: string): string[] {
   return list ? list.split(delimiter).map((folder) => inFolder(cwd, folder)) : [];
+}
+
+/**
+ * With its parents. False if it was there already. Node's own recursive mkdir never returns where a
+ * parent exists but takes no children, as in /proc.
+ */
+export function makeFolder(path: string): boolean {
+  if (statIfAny(path)?.isDirectory()) return false;
+  if (dirname(path) !== path) makeFolder(dirname(path));
+  try {
+    fs.mkdirSync(path);
+    return true;
+  } catch (error) {
+    if (!statIfAny(path)?.isDirectory()) throw error;
+    return false;
+  }
 }
 
 export function writePieces(path: string, pieces: readonly Uint8Array[], mode?: number): void {

@@ -3,6 +3,7 @@ import { printable } from "./text.js";
 
 const LOG_FD = 2;
 const MAX_LOG_SIZE = 1 << 20;
+const MAX_MESSAGE_LENGTH = 4_000;
 
 let isEnabled = false;
 
@@ -15,8 +16,9 @@ export function enableLog(): void {
 export function log(message: string): void {
   if (!isEnabled) return;
   try {
-    if (fstatSync(LOG_FD).size > MAX_LOG_SIZE) ftruncateSync(LOG_FD, 0);
-    writeSync(LOG_FD, `${new Date().toISOString()} ${printable(message)}\n`);
+    const line = Buffer.from(`${new Date().toISOString()} ${printable(message.slice(0, MAX_MESSAGE_LENGTH))}\n`);
+    if (fstatSync(LOG_FD).size + line.length > MAX_LOG_SIZE) ftruncateSync(LOG_FD, 0);
+    writeSync(LOG_FD, line);
   } catch {
     // A full disk must not fail the build.
   }

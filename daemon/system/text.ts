@@ -3,6 +3,20 @@ export function printable(text: string): string {
   return text.replace(/[^\P{Cc}\n\t]/gu, (control) => `\\x${control.charCodeAt(0).toString(16).padStart(2, "0")}`);
 }
 
+/** Shorter values turn up in any text by chance. */
+const SHORTEST_SECRET = 8;
+/** These say where the user's files are, as every path does. */
+const PLACES = ["HOME", "PWD", "OLDPWD", "_"];
+
+/** For text that is logged or stored. Each variable's name takes the place of its value. */
+export function withoutValues(text: string, env: Readonly<Record<string, string | undefined>>): string {
+  return Object.entries(env).reduce(
+    (result, [name, value = ""]) =>
+      value.length < SHORTEST_SECRET || PLACES.includes(name) ? result : result.replaceAll(value, () => `$${name}`),
+    text,
+  );
+}
+
 export function plural(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }

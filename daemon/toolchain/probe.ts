@@ -1,5 +1,6 @@
 import { hostname } from "node:os";
 import { type Cache, cacheKey } from "../cache/cache.js";
+import { getSealed, putSealed } from "../cache/sealed.js";
 import { unique } from "../system/collections.js";
 import { type Fingerprint, fingerprintOf, isUnchanged } from "../system/fingerprint.js";
 import { type Environment, runTool, type Surroundings, type ToolResult } from "../system/processes.js";
@@ -44,12 +45,13 @@ export async function probe<T>(
     /(^|[=:]|^-[LB])(\.|[\w-]+\/)/.test(text ?? ""),
   );
   const key = cacheKey("probe", hostname(), argv, env, hasRelativePath && cwd);
-  const stored = await cache.get<Stored<T>>(key);
+  const stored = await getSealed<Stored<T>>(cache, key);
   if (stored?.fingerprints.every(isUnchanged)) return stored.value;
 
   const tool = fingerprintOf(argv[0]);
   const { value, witnesses = [] } = interpret(await runTool(argv, { cwd, env, signal }));
   const fingerprints = [tool, ...unique(witnesses).map((path) => fingerprintOf(path))];
-  if (fingerprints.every(({ isTrusted }) => isTrusted)) cache.put(key, { value, fingerprints } satisfies Stored<T>);
+  if (fingerprints.every(({ isTrusted }) => isTrusted))
+    putSealed(cache, key, { value, fingerprints } satisfies Stored<T>);
   return value;
 }

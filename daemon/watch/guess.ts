@@ -1,7 +1,7 @@
 /** One attempt to compile the partitions that a known link will want. It writes to the cache and nowhere else. */
 
 import { setMaxListeners } from "node:events";
-import { mkdirSync, rmSync } from "node:fs";
+import { rmSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { findDependencies } from "../device/dependencies.js";
 import type { DeviceGroup, Workshop } from "../device/workshop.js";
@@ -12,6 +12,7 @@ import type { Services } from "../link/services.js";
 import { findCompiler, PartitionedLink } from "../partition/partitioned-link.js";
 import type { Caller } from "../system/caller.js";
 import { LoadMeter } from "../system/cores.js";
+import { makeFolder } from "../system/files.js";
 import { idleChildren } from "../system/idle-children.js";
 import { Lane, Scheduler } from "../system/scheduler.js";
 import { Scratch } from "../system/scratch.js";
@@ -88,7 +89,7 @@ export class Guess {
 
   private async compile(): Promise<void> {
     const { link, services, lane, settings } = this;
-    mkdirSync(this.scratchFolder, { recursive: true });
+    makeFolder(this.scratchFolder);
     services.cache.sizeLimit = settings.cacheSize;
     const request: LinkRequest = {
       ...{ command: link.command, services, timeline: new Timeline(), images: [] },

@@ -24,6 +24,12 @@ export function linkLine(output = "app", ...extra: Words): Words {
   return [...LANGUAGE.link, "-fuse-ld=lld main.o f.o g.o", ...extra, "-o", output];
 }
 
+/** What clang would give the wrapper for this link. */
+export async function wrapperArguments(sandbox: Sandbox, ...line: Words): Promise<string[]> {
+  const { stderr } = await sandbox.runWith({}, "clang++ -###", ...line);
+  return JSON.parse(`[${stderr.trim().split("\n").at(-1)?.replaceAll('" "', '","')}]`).slice(1);
+}
+
 export async function compileProgram<T extends Sandbox>(sandbox: T): Promise<T> {
   sandbox.write(PROGRAM);
   await sandbox.compile(LANGUAGE.compile, ...Object.keys(PROGRAM));
@@ -150,4 +156,11 @@ exec '${sandbox.llvm}/bin/ld.lld' "$@"
   open(): void {
     fs.rmSync(this.sandbox.path("gate"));
   }
+}
+
+/** Whether a link with an empty cache and no daemon gives the bytes of `output`. */
+export async function equalsColdLink(sandbox: Sandbox, output = "app"): Promise<boolean> {
+  const env = { OFFLINK_DAEMON: "0", OFFLINK_CACHE_DIR: fs.mkdtempSync(`${sandbox.home}/cold`) };
+  await sandbox.linkWith({ env }, ...linkLine("cold"));
+  return sandbox.read(output).equals(sandbox.read("cold"));
 }
