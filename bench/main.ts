@@ -6,6 +6,8 @@ import type { Suite } from "./measure.js";
 
 const SUITES: Readonly<Record<string, () => Promise<{ suite: Suite }>>> = {
   small: () => import("./small.js"),
+  daemon: () => import("./daemon.js"),
+  ahead: () => import("./ahead.js"),
   "many-objects": () => import("./many-objects.js"),
   images: () => import("./images.js"),
   bundler: () => import("./bundler.js"),
