@@ -1,6 +1,6 @@
-/** `offlink bundler` beside clang-offload-bundler, on one small kernel and on LLVM's device runtime for each AMD GPU. */
+/** `offlink bundler` beside clang-offload-bundler, on one small kernel, on LLVM's device runtime, and on large images. */
 
-import { readdirSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import prettyBytes from "pretty-bytes";
 import { provideLlvm } from "../scripts/toolchains.js";
@@ -9,6 +9,8 @@ import { OFFLINK, Sandbox } from "../test/support/sandbox.js";
 import { race, type Suite, time } from "./measure.js";
 
 const ROUNDS = 15;
+const LARGE_ARCHS = ["gfx803", "gfx900", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx1030"];
+const LARGE_SIZE = 13e6;
 const HOST = "host-x86_64-unknown-linux-gnu";
 
 export const suite: Suite = async (results) => {
@@ -22,6 +24,15 @@ export const suite: Suite = async (results) => {
   };
   const unbundle = (type: string, input: string) => (output: string) =>
     `--unbundle --type=${type} --targets=${HIP}gfx90a --input=${input} --output=${output}.out`;
+  const bundleAndUnbundle = async (filesByArch: Record<string, string>): Promise<void> => {
+    const [archs, files] = [Object.keys(filesByArch), Object.values(filesByArch)];
+    const all = `--type=bc --targets=${archs.map((arch) => HIP + arch).join()} --input=${files.join(" --input=")}`;
+    const size = prettyBytes(files.reduce((sum, file) => sum + sandbox.read(file).length, 0));
+    await beside(`bundle ${files.length} images, ${size}`, (output) => `${all} --output=${output}.plain`);
+    await beside("unbundle one of them", unbundle("bc", "stock.plain"));
+    await beside("bundle and compress them", (output) => `${all} --compress --output=${output}.zstd`);
+    await beside("unbundle one of those", unbundle("bc", "stock.zstd"));
+  };
   try {
     await sandbox.run("clang", ...bundledHip("gfx90a", "-fgpu-rdc"), "-c fill.hip -o fill.o");
     await sandbox.run("clang-offload-bundler", unbundle("o", "fill.o")("fill"));
@@ -39,14 +50,13 @@ export const suite: Suite = async (results) => {
     await sandbox.run([OFFLINK, "extract", runtime], "--arch amdgcn-amd-amdhsa --out-dir runtime");
     // LLVM 22 no longer knows these two processors.
     const files = readdirSync(sandbox.path("runtime")).filter((name) => !/gfx94[01]/.test(name));
-    const targets = files.map((name) => HIP + name.split(".").at(-2));
-    const all = `--type=bc --targets=${targets.join()} ${files.map((name) => `--input=runtime/${name}`).join(" ")}`;
-    await beside(`bundle ${files.length} images`, (output) => `${all} --output=${output}.plain`);
-    await beside("unbundle one of them", unbundle("bc", "stock.plain"));
-    await beside("bundle and compress them", (output) => `${all} --compress --output=${output}.zstd`);
-    await beside("unbundle one of those", unbundle("bc", "stock.zstd"));
-    const sizes = ["stock.plain", "ours.zstd", "stock.zstd"].map((name) => prettyBytes(sandbox.read(name).length));
-    results.note(`their ${sizes[0]} compressed`, `${sizes[1]} (stock: ${sizes[2]})`);
+    await bundleAndUnbundle(Object.fromEntries(files.map((name) => [name.split(".").at(-2), `runtime/${name}`])));
+
+    // Machine code of a real library's size.
+    const code = readFileSync(join(sandbox.llvm, "lib/libLLVM.so.22.1"));
+    for (const [index, arch] of LARGE_ARCHS.entries())
+      sandbox.write({ [arch]: code.subarray(index * LARGE_SIZE, (index + 1) * LARGE_SIZE) });
+    await bundleAndUnbundle(Object.fromEntries(LARGE_ARCHS.map((arch) => [arch, arch])));
   } finally {
     await sandbox.dispose();
   }
