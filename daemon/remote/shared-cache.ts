@@ -8,6 +8,10 @@ export interface Shared<T> extends Obtained<T> {
   readonly isDownloaded: boolean;
 }
 
+/** What this process has made and not uploaded. Work ahead has no credentials, so the link that takes it over uploads it. */
+const unshared = new Set<string>();
+const MAX_UNSHARED_COUNT = 20_000;
+
 /**
  * One link's way to images and partitions: the local cache, then the team's if there is one. Nothing
  * else reaches the server, so what holds for one machine only must go straight to the local cache.
@@ -33,11 +37,13 @@ export class SharedCache {
       isDownloaded = payload !== undefined;
       if (payload) return codec.unpack(payload);
       const value = await compute();
-      // A copy, since the packer's buffer is shared.
-      if (remote?.isWritable) remote.server.upload(key, new Uint8Array(codec.pack(value)));
+      if (unshared.size >= MAX_UNSHARED_COUNT) unshared.clear();
+      unshared.add(key);
       return value;
     };
     const { value, isReused } = await this.local.obtain(key, this.link.signal, downloadOrCompute);
+    // A copy, since the packer's buffer is shared.
+    if (remote?.isWritable && unshared.delete(key)) remote.server.upload(key, new Uint8Array(codec.pack(value)));
     // An upload may fail after its link has ended, and then the next link tells.
     remote?.lookUps.warn(remote.server.takeNews());
     return { value, isReused: isReused || isDownloaded, isDownloaded };
