@@ -95,9 +95,10 @@ export function generateProgram({ language, files, kernelsPerFile, seed }: Shape
       ? items.map((item) => `__device__ ${item}\n`).join("")
       : `#pragma omp declare target\n${items.join("\n")}\n#pragma omp end declare target\n`;
   const helpers = Array.from({ length: HELPER_COUNT }, (_, index) => index);
+  const coefficients = Array.from({ length: 16 }, () => constant(random));
   const sources: Record<string, string> = {
     "helpers.h": `extern double total;\n${onDevice(["extern double coefficients[16];", ...helpers.map((index) => `double helper${index}(double, double);`)])}`,
-    "helpers.cpp": `double total;\n${onDevice(["double coefficients[16] = {1, 2, 3};", ...helpers.map((index) => helperDefinition(random, index))])}`,
+    "helpers.cpp": `double total;\n${onDevice([`double coefficients[16] = {${coefficients}};`, ...helpers.map((index) => helperDefinition(random, index))])}`,
     "main.cpp": `#include "helpers.h"\nint main(int count, char **) {\n  ${HOST_EDIT_MARK}\n  return count - 1;\n}\n`,
   };
   const kernelFiles = Array.from({ length: files }, (_, file) => {

@@ -34,9 +34,11 @@ export interface Generation {
 
 /** Somebody killed the process, which says nothing about the code. */
 export class Killed extends NeedsWholeProgram {}
+class Crashed extends NeedsWholeProgram {}
 
 const MAX_REPLY_SIZE = 2 ** 31;
-const MAX_ATTEMPTS = 3;
+const ATTEMPTS_IF_KILLED = 3;
+const ATTEMPTS_IF_CRASHED = 2;
 const OUTSIDE_SIGNALS = [1, 2, 9, 15];
 /** A process keeps the heap of its largest module, so it is not kept after a large one. */
 const MAX_KEPT_JOB_SIZE = 8 << 20;
@@ -106,7 +108,7 @@ export class CodeGenerator {
     closeSync(errors);
     this.socket.destroy();
     const message = `the code generator ${signal ? `died of signal ${signal}` : "failed"}${firstLine ? `: ${firstLine}` : ""}`;
-    this.failure = OUTSIDE_SIGNALS.includes(signal) ? new Killed(message) : new NeedsWholeProgram(message);
+    this.failure = new (OUTSIDE_SIGNALS.includes(signal) ? Killed : signal ? Crashed : NeedsWholeProgram)(message);
     for (const { reject } of this.waiting.splice(0)) reject(this.failure);
   }
 }
@@ -146,7 +148,10 @@ export async function withCodeGenerator<T>(
     } catch (error) {
       await generator.kill();
       signal.throwIfAborted();
-      if (!(error instanceof Killed) || attempt === MAX_ATTEMPTS) throw error;
+      // A crash may come from what the process did earlier, which must not show in the image.
+      const attempts =
+        error instanceof Killed ? ATTEMPTS_IF_KILLED : error instanceof Crashed ? ATTEMPTS_IF_CRASHED : 1;
+      if (attempt >= attempts) throw error;
     } finally {
       signal.removeEventListener("abort", kill);
     }

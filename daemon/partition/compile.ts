@@ -6,10 +6,11 @@ import type { Workshop } from "../device/workshop.js";
 import { rangeOf } from "../images/range.js";
 import { readSymbols } from "../images/symbols.js";
 import { asBuffer } from "../system/bytes.js";
-import { getOrCreate, required } from "../system/collections.js";
+import { required } from "../system/collections.js";
 import { type CodeGenerator, type Generation, type Reply, type Step, withCodeGenerator } from "./code-generator.js";
-import { findIndirectRootsInPool } from "./ir/inspect.js";
+import { findIndirectRootsInPool } from "./ir/pointers.js";
 import type { CodeOptions } from "./options.js";
+import { canonicalPtx } from "./ptx.js";
 import type { Recipe } from "./recipe.js";
 
 export interface CompiledObject {
@@ -34,18 +35,6 @@ export type KeepStage = (extension: string, bytes: Uint8Array) => void;
 
 /** Compiling such a function changes options in the target machine, which would reach the next module. */
 const ALTERS_MACHINE = '-fp-math"="true"';
-
-/** LLVM 19 numbers calls across all that a process compiles, and with -g the cubin holds the PTX. */
-function renumberCalls(ptx: Uint8Array): Buffer {
-  const numbers = new Map<string, number>();
-  const renumber = (number: string): string => `${getOrCreate(numbers, number, () => numbers.size)}`;
-  return Buffer.from(
-    asBuffer(ptx)
-      .toString("latin1")
-      .replace(/(?<=\/\/ callseq |\bprototype_)\d+\b/g, renumber),
-    "latin1",
-  );
-}
 
 function assemble(
   ptx: Uint8Array,
@@ -88,7 +77,8 @@ async function generate(
   if (recipe.mayBeIndirect || keep) {
     const optimised = await run(...optimise.splice(0), { type: "print" });
     const roots = recipe.names.slice(0, recipe.plan.roots.length);
-    const indirectRoots = recipe.mayBeIndirect ? await findIndirectRootsInPool(optimised, roots) : [];
+    const kernels = roots.filter((_, position) => recipe.plan.roots[position]?.entity.kind === "kernel");
+    const indirectRoots = recipe.mayBeIndirect ? await findIndirectRootsInPool(optimised, roots, kernels) : [];
     if (indirectRoots.length > 0) {
       // NVIDIA's back end remembers a module by its address until it has emitted it, so an empty one is emitted.
       await run({ type: "optimise", internalise: [], passes: "internalize,globaldce" }, emit);
@@ -108,13 +98,13 @@ export async function compilePartition(
   keep: KeepStage | undefined,
 ): Promise<Compiled> {
   const { generation, ptxas, shop } = compiler;
+  keep?.("ll", text);
   const generated = await withCodeGenerator(generation, shop, shop.settings.jobs, (generator) =>
     generate(generator, text, recipe, compiler, keep),
   );
   if ("indirectRoots" in generated) return generated;
 
-  keep?.("ll", text);
-  const ptx = ptxas && renumberCalls(generated.code);
+  const ptx = ptxas && canonicalPtx(generated.code);
   if (ptx) keep?.("ptx", ptx);
   // A copy, as the reply is a view of a larger buffer.
   const { object, output } =

@@ -16,6 +16,8 @@ const DEBUG_WEIGHT = 10_000;
 /** The share of a shared function's weight that is repeated when it is inlined, which a whole program does for each call too. */
 const INLINED_SHARE = 0.2;
 const MAX_INLINED_SIZE = 30_000;
+/** Most of a large function folds away where it is inlined, as the OpenMP runtime's do. */
+const MAX_INLINED_WEIGHT = 1_500;
 /** Bounds what is repeated to a third of what is not. */
 const OWN_PER_REPEATED = 3;
 
@@ -53,12 +55,13 @@ export class Grouper {
   private paysItsWay(roots: readonly Node[]): boolean {
     let [own, repeated, hasDebugInfo] = [0, FIXED_WEIGHT, false];
     for (const { node, form } of membersOf({ roots, isShared: false }, this.program)) {
-      const { definition, isNeverInlined } = node.entity;
+      const { definition, inlining } = node.entity;
       if (form === "declaration" || !definition) continue;
       hasDebugInfo ||= definition.hasDebugInfo;
-      const isInlined = form === "known" || (this.isOptimised && !isNeverInlined && definition.size < MAX_INLINED_SIZE);
+      const mayBeInlined = inlining === "always" || (inlining !== "never" && definition.size < MAX_INLINED_SIZE);
+      const isInlined = form === "known" || (this.isOptimised && mayBeInlined);
       if (form === "definition" || this.owners.get(node) !== MANY) own += definition.size;
-      else repeated += definition.size * (isInlined ? INLINED_SHARE : 1);
+      else repeated += isInlined ? Math.min(MAX_INLINED_WEIGHT, INLINED_SHARE * definition.size) : definition.size;
     }
     return own >= OWN_PER_REPEATED * (repeated + (hasDebugInfo ? DEBUG_WEIGHT : 0));
   }

@@ -22,11 +22,17 @@ const PACKING_FLAGS = ["ThinLTO", "EnableSplitLTOUnit", "UnifiedLTO"];
 /** LLVM's C API cannot pass these on to the back end. */
 const UNHONOURED_FLAGS = ["Code Model", "Large Data Threshold"];
 
+/** Of a constant such as `i32 5` or `i1 true`. */
+function numberOf(value: string): number {
+  const literal = value.split(" ")[1];
+  return literal === "true" ? 1 : literal === "false" ? 0 : Number(literal);
+}
+
 function mergeFlag(name: string, flags: readonly ModuleFlag[], moduleCount: number): string {
   const { behaviour, value } = required(flags[0]);
   const write = (merged: string): string => `!{i32 ${behaviour}, !"${name}", ${merged}}`;
   if (UNHONOURED_FLAGS.includes(name)) throw new NeedsWholeProgram(`the code sets its own ${name.toLowerCase()}`);
-  const numbers = unique(flags.map((flag) => Number(flag.value.split(" ")[1])));
+  const numbers = unique(flags.map((flag) => numberOf(flag.value)));
   if (flags.every((flag) => flag.behaviour === behaviour)) {
     const type = value.split(" ")[0];
     if (behaviour === TAKES_MAXIMUM) return write(`${type} ${Math.max(...numbers)}`);

@@ -10,9 +10,14 @@ const UNIT_ID = /(?<=^__hip_cuid_|\.static\.|\.intern\.|__static__|__intern__)[0
 const UNSTABLE = new RegExp(`${OPENMP_FILE.source}|${UNIT_ID.source}`);
 const PLACEHOLDER = /__offlink_(\d+)_/g;
 
-/** LLVM numbers locals of one name in the order in which they come. */
+/**
+ * LLVM numbers locals of one name in the order in which they come, for NVIDIA with no dot between,
+ * and names those that have none after a hash of their module.
+ */
+const SERIAL_NUMBER = /(?<=^anon)\.[0-9a-f]{32}.*|(\.\d+)+$|(?<=^(\.|__?omp_(?!offloading)|__const\.).*\D)\d+$/;
+
 export function withoutSerialNumber(name: string): string {
-  return name.replace(/(\.\d+)+$/, "");
+  return name.replace(SERIAL_NUMBER, "");
 }
 
 export function isUnstable(name: string): boolean {

@@ -74,6 +74,12 @@ function isOmittable({ linkage, unnamedAddress, kind, isConstant }: Entity): boo
   );
 }
 
+/** Of common symbols a linker takes the largest, so the first will do only if they are alike. True for other symbols. */
+function isSameCommon(a: Entity | undefined, b: Entity | undefined): boolean {
+  if (a?.linkage !== "common" && b?.linkage !== "common") return true;
+  return a?.linkage === b?.linkage && a?.definition?.digest === b?.definition?.digest;
+}
+
 class Resolution {
   readonly modules: Node[][] = [];
   private readonly winners = new Map<string, Winner>();
@@ -120,6 +126,8 @@ class Resolution {
     if (present && !present.isWeak && !candidate.isWeak) {
       throw new NeedsWholeProgram(`${name} is defined in both ${present.label} and ${candidate.label}`);
     }
+    if (present?.isWeak && candidate.isWeak && !isSameCommon(present.node?.entity, candidate.node?.entity))
+      throw new NeedsWholeProgram(`${name} is a common symbol that differs in ${present.label} and ${candidate.label}`);
     if (present && (!present.isWeak || candidate.isWeak)) return;
     if (present?.node) present.node.isDefined = false;
     if (candidate.node) candidate.node.isDefined = true;

@@ -29,6 +29,9 @@ export interface Recipe extends Omit<Blueprint, "modules"> {
   readonly digest: string;
 }
 
+/** What LTO calls its module. NVIDIA's back end makes the names of constructors from it. */
+const SOURCE_NAME = "ld-temp.o";
+
 function templateOf({ node, form }: Member): Template {
   return required(form === "declaration" ? node.entity.declaration : node.entity.definition);
 }
@@ -70,7 +73,9 @@ function mergeDeclarations(all: readonly Member[]): { members: Member[]; positio
 
 function chooseNames(members: readonly Member[]): { names: string[]; realNames: string[] } {
   const realNames: string[] = [];
-  const standIn = (realName: string): string => placeholder(realNames.push(realName) - 1);
+  // Debug information repeats names where they cannot be replaced, and changes with any edit to its file anyway.
+  const isNamedForGood = members.some((member) => templateOf(member).hasDebugInfo);
+  const standIn = (name: string): string => (isNamedForGood ? name : placeholder(realNames.push(name) - 1));
   const fixed = members.map(({ node, form }) => {
     const { name, kind } = node.entity;
     if (kind === "debug-info") return "debug-info";
@@ -147,7 +152,7 @@ export function writeRecipe(plan: PartitionPlan, program: Program, header: Heade
   });
 
   const symbolOf = (node: Node): string => required(slices[required(positions.get(node))]).name;
-  const prologue = `source_filename = "partition"\n${header.target}${specialLists(members, symbolOf, plan.isShared ? program.structors : [])}`;
+  const prologue = `source_filename = "${SOURCE_NAME}"\n${header.target}${specialLists(members, symbolOf, plan.isShared ? program.structors : [])}`;
   const notes = debugInputs.size > 0 ? [...header.notes, ...header.debugNotes] : header.notes;
   const internalisedLate = names.filter((_, position) => isInternalisedLate(required(members[position])));
   const mayBeIndirect = !plan.isShared && members.some(({ node, form }) => form !== "declaration" && node.isIndirect);

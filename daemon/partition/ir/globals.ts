@@ -38,6 +38,8 @@ const LINKAGE =
 const VARIABLE_HEAD =
   /^(?:thread_local\S* )?(?:(local_)?(unnamed_addr) )?(?:addrspace\((\d+)\) )?(externally_initialized )?(global|constant|alias|ifunc) /;
 const STRING_OR_COMDAT = /"[^"]*"|,? comdat(?:\((\$(?:"[^"]*"|[^)]*))\))?(?=[ ,]|$)/g;
+/** It locates inline assembly for diagnostics, and any edit moves it. */
+const SOURCE_OFFSET = /, !srcloc !\d+/g;
 const KERNEL_CONVENTION = /^(amdgpu|ptx)_kernel /;
 
 function splitLinkage(text: string, start: number): Linkage & { rest: string; isDeclared: boolean } {
@@ -89,7 +91,9 @@ function parseFunction(text: string): Global {
         section: "",
       },
     },
-    definition: isDefined ? `define ${LINKAGE_MARK}${signature}${tail}${text.slice(headEnd)}` : undefined,
+    definition: isDefined
+      ? `define ${LINKAGE_MARK}${signature}${tail}${text.slice(headEnd).replace(SOURCE_OFFSET, "")}`
+      : undefined,
     declaration: isDefined
       ? `declare ${LINKAGE_MARK}${signature}`
       : `${lead.replace(/!dbg !\d+ /, "")}${LINKAGE_MARK}${head}`,

@@ -8,6 +8,7 @@ import { pooled } from "../../system/pool.js";
 import { isUnstable, stablePartOf } from "../names.js";
 import { type Global, type GlobalFacts, parseGlobal } from "./globals.js";
 import { type ModuleFlag, type NamedMetadata, readNamedMetadata } from "./metadata.js";
+import { callsIndirectly, isForHost, takesAddress } from "./pointers.js";
 import { type ModuleLines, SYMBOL, splitModule } from "./syntax.js";
 import { type ModuleText, type Template, TemplateBuilder } from "./templates.js";
 
@@ -17,7 +18,7 @@ export interface Entity extends GlobalFacts {
   readonly declaration: Template | null;
   /** The list that keeps it alive, `llvm.used` or `llvm.compiler.used`, or empty. */
   readonly keptBy: string;
-  readonly isNeverInlined: boolean;
+  readonly inlining: "never" | "always" | "";
   readonly isNeverOptimised: boolean;
   readonly callsIndirectly: boolean;
   /** The functions that it uses other than by calling them. */
@@ -48,9 +49,6 @@ export interface ModuleSummary {
 /** JavaScript's strings end at 512 MB, and templates are made of several copies. */
 const MAX_TEXT_SIZE = 400 << 20;
 const STRUCTOR = new RegExp(`\\{ i32 (\\d+), [^@}]*(${SYMBOL.source})(?:[^@}]*(${SYMBOL.source}))?`, "g");
-const INDIRECT_CALL = /%\d+\(|\)\(/;
-/** The host's OpenMP runtime does nothing with a function that it is given but call it. */
-const HOST_RUNTIME_CALL = /@__kmpc_\w+\(/;
 
 function hashOf(name: string): number {
   return Number.parseInt(digestOf(name).slice(0, 8), 16);
@@ -64,7 +62,7 @@ function refuseUnsafe({ facts: { name, linkage }, definition }: Global): void {
   const refuse = (what: string): never => {
     throw new NeedsWholeProgram(what);
   };
-  if (linkage === "common" || linkage === "appending") refuse(`${name} has ${linkage} linkage`);
+  if (linkage === "appending") refuse(`${name} has ${linkage} linkage`);
   if (name.startsWith("\x01") || name.includes("__offlink_")) refuse(`it has a symbol named ${name}`);
   if (/^llvm\.(public\.)?type\./.test(name)) refuse("it has type tests, which need every vtable of the program");
   if (/^__(start|stop)_/.test(name)) refuse(`it uses ${name}, and so the order of a whole section`);
@@ -89,7 +87,7 @@ class ModuleReader {
     this.globals = lines.globals.filter((text) => !isList(text)).map(parseGlobal);
     this.indexes = new Map(this.globals.map(({ reference }, index) => [reference, index]));
     this.builder = new TemplateBuilder(lines.definitions, this.indexes, digest);
-    this.isHost = !/triple = "(amdgcn|nvptx)/.test(lines.target);
+    this.isHost = isForHost(lines);
     for (const text of lines.globals.filter(isList)) this.readList(text);
 
     const debugOwners = this.globals.flatMap(({ reference, facts, definition }) =>
@@ -153,27 +151,13 @@ class ModuleReader {
     refuseUnsafe(global);
     const { facts, reference, declaration, attributeGroup } = global;
     const kind = this.kindOf(global);
-    // It locates inline assembly for diagnostics by an offset that any edit moves.
-    const text = global.definition?.replace(/, !srcloc !\d+/g, "");
+    const text = global.definition;
     const entries = this.metadata.entries.get(reference) ?? [];
     const attributes = this.lines.definitions.get(attributeGroup ?? "")?.replace(/"[^"]*"/g, "") ?? "";
 
     const addressed = new Set<number>();
     const onSymbol = (used: number, end: number): void => {
-      const isOwnName = kind !== "function" && kind !== "kernel" && used === index;
-      if (
-        !text ||
-        text[end] === "(" ||
-        isOwnName ||
-        kind === "alias" ||
-        required(this.globals[used]).facts.kind === "variable"
-      )
-        return;
-      const isRuntimeArgument =
-        this.isHost &&
-        kind !== "variable" &&
-        HOST_RUNTIME_CALL.test(text.slice(text.lastIndexOf("\n", end - 1) + 1, end));
-      if (!isRuntimeArgument) addressed.add(used);
+      if (takesAddress(global, required(this.globals[used]), end, this.isHost)) addressed.add(used);
     };
     const isNamedElsewhere = kind !== "alias" && (kind !== "function" || !isLocal(facts));
     return {
@@ -189,9 +173,9 @@ class ModuleReader {
           )
         : null,
       keptBy: this.keptBy.get(index) ?? "",
-      isNeverInlined: attributes.includes(" noinline "),
+      inlining: attributes.includes(" noinline ") ? "never" : attributes.includes(" alwaysinline ") ? "always" : "",
       isNeverOptimised: attributes.includes(" optnone "),
-      callsIndirectly: kind !== "variable" && INDIRECT_CALL.test(text ?? ""),
+      callsIndirectly: callsIndirectly(global),
       addressed: [...addressed],
       hasUnstableName: isUnstable(facts.name),
       nameHash: text === undefined ? 0 : this.nameHashOf(facts.name),
@@ -211,7 +195,7 @@ class ModuleReader {
         unnamedAddress: "",
       },
       ...{ isConstant: false, addressSpace: 0, section: "", declaration: null, keptBy: "", nameHash: 0, addressed: [] },
-      ...{ isNeverInlined: false, isNeverOptimised: false, callsIndirectly: false, hasUnstableName: false },
+      ...{ inlining: "", isNeverOptimised: false, callsIndirectly: false, hasUnstableName: false },
       definition: { ...this.builder.build(index, "", entries), size: 100 * entries.length },
     };
   }

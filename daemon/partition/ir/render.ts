@@ -3,6 +3,7 @@
 import { asBuffer } from "../../system/bytes.js";
 import { getOrCreate, required } from "../../system/collections.js";
 import { pooled } from "../../system/pool.js";
+import { pruneSwitches } from "./prune.js";
 import { LIST_MARK, type ModuleText, UNIT_LISTS } from "./templates.js";
 
 export interface Slice {
@@ -52,7 +53,8 @@ class Renderer {
       getOrCreate(this.lists, list, () => []).push(name);
     }
     const lists = [...this.lists].map(([list, nodes]) => `!${list} = !{${nodes.join(", ")}}`);
-    return [prologue, ...this.shared, ...this.globals, ...lists, ...this.metadata, ""].join("\n");
+    const globals = pruneSwitches(this.globals, prologue);
+    return [prologue, ...this.shared, ...globals, ...lists, ...this.metadata, ""].join("\n");
   }
 
   private newNode(): string {

@@ -21,6 +21,8 @@ export const LIST_MARK = "§+";
 export const UNIT_LISTS = ["enums", "retainedTypes", "globals", "imports", "macros"] as const;
 
 const UNIT_LIST_FIELD = new RegExp(`, (${UNIT_LISTS.join("|")}): !\\d+`, "g");
+/** An alias scope is known by its identity. Its name is a comment, which repeats that of an inlined function. */
+const SCOPE_NAME = /^(distinct !\{!\d+(?:, !\d+)?), !"[^"]*__omp_offloading[^"]*"\}$/;
 const DEBUG_NODE = /^(distinct )?!(DI|GenericDI)/;
 
 export interface Template {
@@ -97,7 +99,7 @@ export class TemplateBuilder {
     }
     // The map grows as its nodes refer to others.
     for (const [node, number] of nodes)
-      lines.push(`§m${number} = ${this.definition(node).replace(REFERENCE, replace)}`);
+      lines.push(`§m${number} = ${this.definition(node).replace(SCOPE_NAME, "$1}").replace(REFERENCE, replace)}`);
 
     const template = lines.join("\n");
     // Debug metadata is one web for the whole module, and holds the source file's checksum anyway.

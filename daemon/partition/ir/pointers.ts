@@ -1,0 +1,56 @@
+/** Finds calls through pointers, and functions whose address is used, before and after optimisation. */
+
+import { asBuffer } from "../../system/bytes.js";
+import { getOrCreate } from "../../system/collections.js";
+import { pooled } from "../../system/pool.js";
+import { type Global, parseGlobal } from "./globals.js";
+import { type ModuleLines, REFERENCE, splitModule } from "./syntax.js";
+
+const INDIRECT_CALL = /%\d+\(|\)\(/;
+/** The host's OpenMP runtime does nothing with a function that it is given but call it. */
+const HOST_RUNTIME_CALL = /@__kmpc_\w+\(/;
+
+export function isForHost({ target }: ModuleLines): boolean {
+  return !/triple = "(amdgcn|nvptx)/.test(target);
+}
+
+export function callsIndirectly({ facts, definition = "" }: Global): boolean {
+  return facts.kind !== "variable" && INDIRECT_CALL.test(definition);
+}
+
+/** Whether the mention of `used` that ends at `end` in the definition of `user` lets a function's address out. */
+export function takesAddress(user: Global, used: Global, end: number, isHost: boolean): boolean {
+  const { definition = "", facts } = user;
+  if (definition[end] === "(" || facts.kind === "alias" || used.facts.kind === "variable") return false;
+  const line = (): string => definition.slice(definition.lastIndexOf("\n", end - 1) + 1, end);
+  return !(isHost && facts.kind !== "variable" && HOST_RUNTIME_CALL.test(line()));
+}
+
+/**
+ * Which of `roots`, in an optimised partition, still reach a call through a pointer or the address
+ * of a function that the partition has a copy of. Every OpenMP kernel starts with hundreds of
+ * both, and most end with none.
+ */
+export function findIndirectRoots(text: Uint8Array, roots: readonly string[], kernels: readonly string[]): number[] {
+  const lines = splitModule(asBuffer(text).toString("latin1"));
+  const globals = new Map(lines.globals.map(parseGlobal).map((global) => [global.reference, global]));
+  const [isHost, kernelNames] = [isForHost(lines), new Set(kernels)];
+  const users = new Map<Global, Global[]>();
+  const tainted = new Set<Global>();
+  for (const global of globals.values()) {
+    if (callsIndirectly(global)) tainted.add(global);
+    for (const { 0: reference, index } of global.definition?.matchAll(REFERENCE) ?? []) {
+      const used = globals.get(reference);
+      if (!used?.definition) continue;
+      getOrCreate(users, used, () => []).push(global);
+      const isCopy = !kernelNames.has(used.facts.name);
+      if (isCopy && takesAddress(global, used, index + reference.length, isHost)) tainted.add(global);
+    }
+  }
+  // The set grows on the way.
+  for (const global of tainted) for (const user of users.get(global) ?? []) tainted.add(user);
+  const names = new Set([...tainted].map(({ facts }) => facts.name));
+  return roots.flatMap((name, index) => (names.has(name) ? index : []));
+}
+
+export const findIndirectRootsInPool = pooled(import.meta.url, findIndirectRoots);
