@@ -3,7 +3,7 @@
 import { readdirSync } from "node:fs";
 import { expect, test } from "vitest";
 import { MAJORS, provideLlvm } from "../scripts/toolchains.js";
-import { GFX90A, kernelSource, SCALE_SOURCES } from "./support/kernels.js";
+import { GFX90A, kernelSource, linkedKernels, SCALE_SOURCES } from "./support/kernels.js";
 import { cuda, hostOpenMp } from "./support/languages.js";
 import { BINDIR, lacksCuda, OFFLINK, Project, type RunOptions, type Words } from "./support/project.js";
 
@@ -132,4 +132,16 @@ test("a failure of the host linker, or of a step after it, leaves no output and 
     "link --linker-path=/usr/bin/ld -r k.o",
   );
   expect(stderr).toContain("llvm-objcopy failed with status 3");
+});
+
+test("an object that is replaced during the link is linked again, and refused if that never ends", async () => {
+  const project = await withKernel();
+  project.write({
+    "once/ld.lld": '#!/bin/sh\n[ ! -e good.o ] || mv good.o k.o\nexec ld.lld "$@"\n',
+    "always/ld.lld": '#!/bin/sh\nprintf "\\0" >> k.o\nexec ld.lld "$@"\n',
+  });
+  await project.run("chmod +x once/ld.lld always/ld.lld");
+  expect(await linkedKernels(project, "--ld-path=once/ld.lld k.o")).toEqual(["good"]);
+  const stderr = await refusal(project, {}, CLANG, ...GFX90A.link, "--ld-path=always/ld.lld -shared k.o");
+  expect(stderr).toMatch(/error: .*k\.o keeps changing during the link/);
 });

@@ -103,7 +103,7 @@ export function parseLinkerLine(linker: string, args: readonly string[], cwd: st
 }
 
 export function valuesOf(line: Pick<LinkerLine, "options">, ...names: string[]): string[] {
-  return line.options.flatMap(({ name, value }) => (value !== undefined && names.includes(name) ? value : []));
+  return line.options.filter(({ name }) => name !== "" && names.includes(name)).flatMap(({ value }) => value ?? []);
 }
 
 export function hasOption(line: Pick<LinkerLine, "options">, ...names: string[]): boolean {

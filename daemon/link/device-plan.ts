@@ -6,7 +6,7 @@ import { hasOption, type LinkerLine, withTrueFlavour } from "../inputs/linker-li
 import { type InputFile, type ResolvedInputs, resolveInputs } from "../inputs/resolve.js";
 import { unique } from "../system/collections.js";
 import { InputChanged, UserError } from "../system/errors.js";
-import { isUnchanged } from "../system/fingerprint.js";
+import { findChanged } from "../system/fingerprint.js";
 import type { FinishedImage } from "../wrap/bundles.js";
 import { isWrappedKind, type WrappedKind } from "../wrap/registration-source.js";
 import { chooseTargets, groupByTarget } from "./groups.js";
@@ -58,6 +58,6 @@ export async function planDeviceLinks(request: LinkRequest): Promise<DevicePlan>
 
 /** The host linker reads the objects long after we did, and must not pair new host code with old device code. */
 export function verifyInputsUnchanged({ carriers }: DevicePlan): void {
-  const changed = carriers.find(({ fingerprints }) => !fingerprints.every(isUnchanged));
-  if (changed) throw new InputChanged(changed.name);
+  const [changed] = findChanged(carriers.flatMap(({ fingerprints }) => fingerprints));
+  if (changed) throw new InputChanged(changed.path);
 }

@@ -92,6 +92,8 @@ interface Addon {
   setIdle(pid: number, isIdle: boolean): boolean;
   /** The wait status, once the child has ended. */
   reap(pid: number): number | undefined;
+  /** For each path: device, inode, size, and seconds and nanoseconds of mtime and ctime. Zeros for a missing file. */
+  statAll(paths: readonly string[]): Float64Array;
   socketPair(): [number, number];
   memoryFile(): number;
   peerIsSameUser(socket: number): boolean;

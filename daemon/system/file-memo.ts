@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
 import { allInOrder, required, unique } from "./collections.js";
-import { type Fingerprint, provesUnchanged } from "./fingerprint.js";
+import { type Fingerprint, findChanged } from "./fingerprint.js";
 
 export interface Derived<T> {
   readonly value: T;
@@ -30,8 +30,12 @@ export class FileMemo<T> {
     const stale: string[] = [];
     for (const path of unique(paths)) {
       const known = this.known.get(path);
-      if (known && provesUnchanged(known.fingerprints)) found.set(path, known);
+      if (known?.fingerprints.every(({ isTrusted }) => isTrusted)) found.set(path, known);
       else stale.push(path);
+    }
+    const changed = findChanged([...found.values()].flatMap(({ fingerprints }) => fingerprints));
+    for (const [path, { fingerprints }] of changed.size > 0 ? found : []) {
+      if (fingerprints.some((fingerprint) => changed.has(fingerprint))) stale.push(path);
     }
 
     const batchSize = Math.max(MIN_BATCH_SIZE, Math.ceil(stale.length / BATCH_COUNT));

@@ -1,4 +1,5 @@
 import * as fs from "node:fs";
+import { addon } from "./addon.js";
 import { getOrCreate } from "./collections.js";
 import { statIfAny } from "./files.js";
 
@@ -29,6 +30,8 @@ const LOCAL = {
 };
 const NETWORK = { nfs: 0x6969, lustre: 0x0bd00bd0, gpfs: 0x47504653, ceph: 0x00c36400, beegfs: 0x19830326 };
 
+const STAT_FIELD_COUNT = 7;
+
 const settlingByDevice = new Map<number, number>();
 
 function settlingTime(path: string, status: fs.Stats): number {
@@ -39,7 +42,7 @@ function settlingTime(path: string, status: fs.Stats): number {
   });
 }
 
-function stateOf(status: fs.Stats | undefined): string {
+function stateOf(status: Pick<fs.Stats, "dev" | "ino" | "size" | "mtimeMs" | "ctimeMs"> | undefined): string {
   return status ? `${status.dev}:${status.ino}:${status.size}:${status.mtimeMs}:${status.ctimeMs}` : "absent";
 }
 
@@ -67,6 +70,16 @@ export function isUnchanged(fingerprint: Fingerprint): boolean {
   return currentState(fingerprint.path) === fingerprint.state;
 }
 
-export function provesUnchanged(fingerprints: readonly Fingerprint[]): boolean {
-  return fingerprints.every((fingerprint) => fingerprint.isTrusted && isUnchanged(fingerprint));
+/** Those that no longer hold. A link may have thousands, so one call on several threads clears most of them. */
+export function findChanged(fingerprints: readonly Fingerprint[]): Set<Fingerprint> {
+  const fields = addon.statAll(fingerprints.map(({ path }) => path));
+  const isCleared = ({ state }: Fingerprint, index: number): boolean => {
+    const field = (column: number): number => fields[STAT_FIELD_COUNT * index + column] ?? 0;
+    const timeAt = (column: number): number => field(column) * 1e3 + field(column + 1) / 1e6;
+    const status = { dev: field(0), ino: field(1), size: field(2), mtimeMs: timeAt(3), ctimeMs: timeAt(5) };
+    return settlingByDevice.get(status.dev) === LOCAL_SETTLING_MS && stateOf(status) === state;
+  };
+  return new Set(
+    fingerprints.filter((fingerprint, index) => !isCleared(fingerprint, index) && !isUnchanged(fingerprint)),
+  );
 }

@@ -8,6 +8,7 @@
 #include "scanner/zstd.h"
 #include "system/peer.h"
 #include "system/spawn.h"
+#include "system/stat_all.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -213,6 +214,13 @@ Napi::Value reap_child(Arguments info) {
   return status ? Napi::Number::New(info.Env(), *status) : info.Env().Undefined();
 }
 
+Napi::Value stat_paths(Arguments info) {
+  const auto paths = to_vector(info[0], to_string);
+  auto fields = Napi::Float64Array::New(info.Env(), paths.size() * kStatFieldCount);
+  stat_all(paths, {fields.Data(), fields.ElementLength()});
+  return fields;
+}
+
 Napi::Value make_socket_pair(Arguments info) {
   std::array<int, 2> ends{};
   checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()));
@@ -265,6 +273,7 @@ Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   exports.Set("spawn", Napi::Function::New<guarded<spawn_child>>(env));
   exports.Set("setIdle", Napi::Function::New<guarded<set_child_idle>>(env));
   exports.Set("reap", Napi::Function::New<guarded<reap_child>>(env));
+  exports.Set("statAll", Napi::Function::New<guarded<stat_paths>>(env));
   exports.Set("socketPair", Napi::Function::New<guarded<make_socket_pair>>(env));
   exports.Set("memoryFile", Napi::Function::New<guarded<make_memory_file>>(env));
   exports.Set("peerIsSameUser", Napi::Function::New<guarded<check_peer>>(env));
