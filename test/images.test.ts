@@ -206,6 +206,8 @@ describe.skipIf(lacksCuda)("NVIDIA's formats", () => {
         const { bytes } = await box.offlink(`extract k.fatbin --arch ${arch} --format cubin -o -`);
         expect(bytes).toEqual(box.read(`${arch}.cubin`));
       }
+      const names = (await box.output("extract k.fatbin --format cubin --out-dir cubins")).trim().split("\n");
+      expect(names.map((name) => box.read(name))).toEqual(ARCHS.map((arch) => box.read(`${arch}.cubin`)));
       await box.output("extract k.fatbin --format ptx -o again.ptx");
       expect(box.read("again.ptx").includes(0)).toBe(false);
       await box.run("ptxas -arch sm_80 again.ptx -o /dev/null");

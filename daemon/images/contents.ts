@@ -5,7 +5,7 @@ import * as zlib from "node:zlib";
 import { addon, type Range } from "../system/addon.js";
 import { errorCode, formatError } from "../system/errors.js";
 import type { Budget } from "./budget.js";
-import { rangeOf, readRange, readStart, slice } from "./range.js";
+import { rangeOf, readRange, readRangeInto, readStart, roomFor, slice } from "./range.js";
 
 export interface Contents {
   readonly size: number;
@@ -14,7 +14,8 @@ export interface Contents {
   readonly stored: Range;
   /** As many of the first `size` bytes as there are. */
   start(size: number): Buffer;
-  open(): Range;
+  /** The bytes may be put in `spare`, and then last only until its next use. */
+  open(spare?: Buffer): Range;
   /** The caller has checked the bounds. */
   part(at: number, size: number): Contents;
 }
@@ -31,8 +32,8 @@ export class Plain implements Contents {
     return readStart(this.stored, size);
   }
 
-  open(): Range {
-    return this.stored;
+  open(spare?: Buffer): Range {
+    return spare ? rangeOf(readRangeInto(this.stored, spare)) : this.stored;
   }
 
   part(at: number, size: number): Contents {
@@ -76,8 +77,8 @@ export class Compressed implements Contents {
     return this.decoded.subarray(0, wanted);
   }
 
-  open(): Range {
-    return rangeOf(this.start(this.size));
+  open(spare?: Buffer): Range {
+    return rangeOf(spare ? this.decodeChecked(this.size, spare) : this.start(this.size));
   }
 
   part(at: number, size: number): Contents {
@@ -102,10 +103,10 @@ export class Compressed implements Contents {
     return formatError(`corrupt ${this.method} data: ${what}`, this.stored.offset);
   }
 
-  private decodeChecked(wanted: number): Buffer {
+  private decodeChecked(wanted: number, spare?: Buffer): Buffer {
     let bytes: Buffer;
     try {
-      bytes = this.decode(wanted);
+      bytes = this.decode(wanted, spare);
     } catch (error) {
       throw this.method === "zstd" || errorCode(error) === "EFORMAT"
         ? error
@@ -121,14 +122,14 @@ export class Compressed implements Contents {
   }
 
   /** May give more than is wanted. */
-  private decode(wanted: number): Buffer {
-    if (this.method === "zstd") return this.decodeZstd(wanted);
+  private decode(wanted: number, spare?: Buffer): Buffer {
+    if (this.method === "zstd") return this.decodeZstd(wanted, spare);
     return this.method === "lz4" ? this.decodeLz4() : this.inflate(wanted);
   }
 
-  private decodeZstd(wanted: number): Buffer {
+  private decodeZstd(wanted: number, spare?: Buffer): Buffer {
     this.reserve(wanted);
-    const output = Buffer.allocUnsafeSlow(wanted + Number(wanted === this.size));
+    const output = roomFor(wanted + Number(wanted === this.size), spare);
     const { size, frameSize } = addon.decodeZstd(this.stored, output);
     this.streamSize = frameSize;
     return output.subarray(0, size);

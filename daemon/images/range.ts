@@ -14,9 +14,18 @@ export function within({ origin }: Range, { offset, size }: { offset: number; si
   return { origin, offset, size };
 }
 
-export function readRange({ origin, offset, size }: Range): Buffer {
+/** The start of `spare`, if it is large enough. Fresh memory costs more than the read that fills it. */
+export function roomFor(size: number, spare?: Buffer): Buffer {
+  return spare && size <= spare.length ? spare.subarray(0, size) : Buffer.allocUnsafeSlow(size);
+}
+
+export function readRange(range: Range): Buffer {
+  return readRangeInto(range, undefined);
+}
+
+export function readRangeInto({ origin, offset, size }: Range, spare: Buffer | undefined): Buffer {
   if (typeof origin !== "number") return asBuffer(origin).subarray(offset, offset + size);
-  const bytes = Buffer.allocUnsafeSlow(size);
+  const bytes = roomFor(size, spare);
   for (let done = 0; done < size; ) {
     const count = readSync(origin, bytes, done, Math.min(size - done, MAX_READ_SIZE), offset + done);
     if (count === 0) throw formatError("truncated while being read", offset + done);

@@ -57,6 +57,7 @@ const EXTENSIONS: Readonly<Record<ImageFormat, string>> = {
 const HOST_ENTRY: BundleEntry = { id: "host-x86_64-unknown-linux-gnu-", contents: new Uint8Array() };
 const MAX_NAME_PART = 60;
 const MAX_LISTED = 20;
+const SPARE_SIZE = 24 << 20;
 
 function selectorOf({ arch, gpu, format }: ExtractRequest): (container: Container) => readonly Entry[] {
   const device = gpu === undefined ? undefined : parseGpu(gpu);
@@ -149,6 +150,8 @@ export async function extractHere(request: ExtractRequest, user: User, stop: Uin
   const images: ExtractResult["images"][number][] = [];
   const matches: Match[] = [];
   const present = new Set<string>();
+  // Each file of a folder is written before the next is read.
+  const spare = outDir === undefined ? undefined : Buffer.allocUnsafeSlow(SPARE_SIZE);
 
   const { errors } = await visitFile(path, file, {
     container(container, place) {
@@ -160,7 +163,7 @@ export async function extractHere(request: ExtractRequest, user: User, stop: Uin
         const name = outDir === undefined ? output : `${outDir.replace(/\/$/, "")}/${nameFor(image)}`;
         images.push({ ...image, output: name ?? null });
         if (outDir === undefined && !bundle && images.length > 1) continue;
-        const contents = withEntry(entry, place, (range) => imageBytes(range, format));
+        const contents = withEntry(entry, place, (range) => imageBytes(range, format), spare);
         const match = { id: bundleIdOf(entry), contents, comment: container.comment };
         if (outDir === undefined || name === undefined) matches.push(match);
         else {

@@ -102,8 +102,8 @@ export async function visitFile(path: string, shownPath: string, visitor: Visito
 }
 
 /** Runs `read` on an entry's plain bytes. */
-export function withEntry<T>({ contents }: Entry, { budget }: Place, read: (range: Range) => T): T {
+export function withEntry<T>({ contents }: Entry, { budget }: Place, read: (range: Range) => T, spare?: Buffer): T {
   budget.addBytes(contents.size, contents.stored.offset);
-  const range = contents.open();
+  const range = contents.open(spare);
   return contents.isCompressed ? inside("compressed image", contents.stored.offset, () => read(range)) : read(range);
 }
