@@ -62,7 +62,7 @@ async function link(args: string[], context: CommandContext): Promise<LinkOutcom
 const METHODS: { readonly [M in Method]: Handler<M> } = {
   link: method({ args: texts }, ({ args }, context) => link(args, context)),
   images: method({ paths: texts, arch: v.optional(text), kernels: v.optional(v.boolean()) }, (params, { caller }) =>
-    listImages({ ...params, cwd: caller.cwd }),
+    listImages({ ...params, cwd: caller.cwd, signal: caller.signal }),
   ),
   check: method({ paths: texts, gpus: v.optional(texts) }, (params, { caller }) => checkFiles(params, caller)),
   extract: method(
@@ -72,10 +72,10 @@ const METHODS: { readonly [M in Method]: Handler<M> } = {
       format: v.optional(v.picklist(IMAGE_FORMATS)),
       bundle: v.optional(v.boolean()),
     },
-    (params, { caller: { cwd, umask } }) => {
+    (params, { caller: { cwd, umask, signal } }) => {
       if (params.arch && params.gpu) throw new UserError("give arch or gpu, not both");
       if (params.output && params.outDir) throw new UserError("give output or outDir, not both");
-      return extractImages(params, { cwd, umask });
+      return extractImages(params, { cwd, umask }, signal);
     },
   ),
   explain: method({ output: v.optional(text) }, ({ output }, context) => explain(output, context)),
