@@ -48,7 +48,13 @@ const toolKit = (name: string, program = name): Kit => ({
 const TOOL_KITS = { mold: toolKit("mold"), cmake: toolKit("cmake"), ninja: toolKit("ninja-build", "ninja") } as const;
 
 const SERVER_KITS = {
-  nginx: { name: "nginx", prefix: "usr", packages: ["nginx"], needs: ["sbin/nginx"], isServer: true },
+  nginx: {
+    name: "nginx",
+    prefix: "usr",
+    packages: ["nginx", "openssl"],
+    needs: ["sbin/nginx", "bin/openssl"],
+    isServer: true,
+  },
   slurm: {
     name: "slurm",
     prefix: "usr",

@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { createServer, type RequestListener, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
+import { Turns } from "../daemon/remote/turns.js";
 import { Checkout, recompiledCount, sources } from "./support/checkout.js";
 import { hip } from "./support/languages.js";
 import { freePorts, until } from "./support/servers.js";
@@ -31,6 +32,7 @@ const FAULTS: [name: string, RequestListener | undefined, notice: RegExp][] = [
   ["speaks no HTTP", (request) => request.socket.end("SSH-2.0\r\n"), /Parse Error/],
   ["never answers", () => {}, /too slow/],
   ["never ends an answer", (_, response) => drip(response), /too slow/],
+  ["stalls in a long answer", (_, response) => response.write(Buffer.alloc(1 << 20)), /too slow/],
   ["answers each look-up just in time", (_, response) => setTimeout(notFound, 2000, response), /too slow/],
   ["sends a page for every key", (_, response) => response.end("<html>Sign in</html>"), /damaged entries/],
   [
@@ -77,6 +79,22 @@ test("look-ups go out together, on connections that the server may close at any 
   const linked = await checkout.linkCold({ OFFLINK_REMOTE_CACHE: url });
   expect(linked.stderr).toBe("");
   expect(most).toBeGreaterThanOrEqual(recompiledCount(linked) / 2);
+});
+
+test("a small link's look-ups do not queue behind a large one's, nor a cancelled link's at all", async () => {
+  const turns = new Turns(1);
+  const [large, small, cancelled] = [new AbortController(), new AbortController(), new AbortController()];
+  const served: string[] = [];
+  const ask = ({ signal }: AbortController, name: string) => turns.run(signal, async () => served.push(name));
+  const all = [
+    ...Array.from({ length: 5 }, () => ask(large, "large")),
+    ask(cancelled, "cancelled"),
+    ask(small, "small"),
+  ];
+  cancelled.abort();
+  await Promise.allSettled(all);
+  await ask(small, "later");
+  expect(served.join(" ")).toBe("large large small large large large later");
 });
 
 test("a link does not wait for its uploads, and `offlink stop` does", async () => {

@@ -1,6 +1,7 @@
 import type { Agent, IncomingMessage } from "node:http";
 import { errorCode } from "../system/errors.js";
 import { type Address, pathOf } from "./address.js";
+import { Turns } from "./turns.js";
 
 export interface Exchange {
   readonly key: string;
@@ -23,13 +24,13 @@ const SPARE_CONNECTION_LIFE_MS = 30_000;
 export class Connections {
   private readonly http: typeof import("node:http") | typeof import("node:https");
   private readonly agent: Agent;
-  private readonly waiting: (() => void)[] = [];
-  private served = 0;
+  private readonly turns: Turns;
 
   constructor(
     private readonly address: Address,
-    private free: number,
+    count: number,
   ) {
+    this.turns = new Turns(count);
     // Loaded late, so that a link with no shared cache does not wait for them.
     this.http = process.getBuiltinModule(address.origin.startsWith("https") ? "node:https" : "node:http");
     const { authorities } = address;
@@ -41,14 +42,8 @@ export class Connections {
   }
 
   /** Requests wait here and not in the agent, which would open a connection even for one that was cancelled. */
-  async exchange(exchange: Exchange): Promise<Answer> {
-    if (--this.free < 0) await new Promise<void>((resolve) => this.waiting.push(resolve));
-    try {
-      return await this.send(exchange);
-    } finally {
-      if (this.free++ < 0) this.waiting[this.served++]?.();
-      if (this.served === this.waiting.length) this.served = this.waiting.length = 0;
-    }
+  exchange(exchange: Exchange): Promise<Answer> {
+    return this.turns.run(exchange.signal, () => this.send(exchange));
   }
 
   private send(exchange: Exchange): Promise<Answer> {
@@ -64,7 +59,9 @@ export class Connections {
     return new Promise((resolve, reject) => {
       signal.throwIfAborted();
       const options = { method: body ? "PUT" : "GET", path: pathOf(this.address, key), headers, agent: this.agent };
+      let isAnswered = false;
       const request = this.http.request(origin, options, (response: IncomingMessage) => {
+        isAnswered = true;
         const status = response.statusCode ?? 0;
         const chunks: Buffer[] = [];
         response.on("error", () => reject(signal.reason ?? new Error("an answer was cut short")));
@@ -80,7 +77,8 @@ export class Connections {
       request.on("close", () => signal.removeEventListener("abort", cancel));
       request.on("error", (error) => {
         // A server may close a kept connection just as we use it.
-        if (request.reusedSocket && /^(ECONNRESET|EPIPE)$/.test(errorCode(error) ?? "")) resolve(this.send(exchange));
+        const isStale = request.reusedSocket && !isAnswered && /^(ECONNRESET|EPIPE)$/.test(errorCode(error) ?? "");
+        if (isStale) resolve(this.send(exchange));
         else reject(signal.reason ?? error);
       });
       for (const piece of body ?? []) request.write(piece);

@@ -25,6 +25,7 @@ const TICK_MS = 50;
 export class LookUps {
   private readonly cancellation = newCancellation();
   private patience = PATIENCE_MS;
+  private silence = 0;
   private uncheckedBytes = 0;
   private outstanding = 0;
   private ticker: NodeJS.Timeout | undefined;
@@ -51,6 +52,7 @@ export class LookUps {
     if (this.outstanding++ === 0) this.ticker = setInterval(() => this.tick(), TICK_MS);
     let received = 0;
     const onBytes = (count: number): void => {
+      this.silence = 0;
       received += count;
       this.uncheckedBytes += count;
       if (this.uncheckedBytes > 2 * MAX_ENTRY_SIZE) this.giveUp(new Error("it sends more than an entry can hold"));
@@ -62,7 +64,7 @@ export class LookUps {
       const payload = entryPayload(key, body);
       // One damaged entry says little of the others, and a writer now replaces it.
       if (!payload) this.warn(`ignoring damaged entries in the shared cache at ${this.server.address.origin}`);
-      this.patience += (payload?.length ?? 0) / BYTES_PER_EARNED_MS;
+      this.patience = Math.min(PATIENCE_MS, this.patience + (payload?.length ?? 0) / BYTES_PER_EARNED_MS);
       return payload;
     } catch (error) {
       this.giveUp(error);
@@ -75,9 +77,11 @@ export class LookUps {
   }
 
   private tick(): void {
-    if (this.asker.lane.waiting.length === 0) this.patience -= TICK_MS;
+    if (this.asker.lane.waiting.length > 0) return;
+    this.patience -= TICK_MS;
+    this.silence += TICK_MS;
     const advance = Math.min(MAX_ADVANCE_MS, this.uncheckedBytes / BYTES_PER_EARNED_MS);
-    if (this.patience + advance < 0) this.giveUp(new Error("it is too slow"));
+    if (this.patience + advance < 0 || this.silence > PATIENCE_MS) this.giveUp(new Error("it is too slow"));
   }
 
   private giveUp(cause: unknown): void {

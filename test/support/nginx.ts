@@ -21,11 +21,16 @@ export class Nginx extends ServerHome {
 
   async start(): Promise<this> {
     const prefix = provideServer("nginx");
+    const env = { PATH: process.env.PATH, LD_LIBRARY_PATH: libraryFoldersOf(prefix).join(":") };
     const [port = 0, securePort = 0] = await freePorts(2);
     [this.http, this.https] = [`http://127.0.0.1:${port}`, `https://127.0.0.1:${securePort}`];
     const request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out certificate.pem";
-    const subject = "-subj /CN=offlink-test -addext subjectAltName=IP:127.0.0.1";
-    execFileSync("openssl", `${request} ${subject}`.split(" "), { cwd: this.folder, stdio: "pipe" });
+    const subject = "-subj /CN=offlink-test -config /dev/null -addext subjectAltName=IP:127.0.0.1";
+    execFileSync(join(prefix, "bin/openssl"), `${request} ${subject}`.split(" "), {
+      cwd: this.folder,
+      env,
+      stdio: "pipe",
+    });
     fs.writeFileSync(this.path("users"), `${LOGIN.user}:{PLAIN}${LOGIN.password}\n`);
     fs.writeFileSync(
       this.path("nginx.conf"),
@@ -47,7 +52,6 @@ export class Nginx extends ServerHome {
         }
       }`,
     );
-    const env = { PATH: process.env.PATH, LD_LIBRARY_PATH: libraryFoldersOf(prefix).join(":") };
     await this.launch([join(prefix, "sbin/nginx"), "-p", this.folder, "-c", "nginx.conf"], env, () =>
       isListening(port),
     );
