@@ -5,6 +5,10 @@ import { formatDuration } from "../daemon/system/text.js";
 import type { Suite } from "./measure.js";
 
 const SUITES: Readonly<Record<string, () => Promise<{ suite: Suite }>>> = {
+  hip: () => import("./hip.js"),
+  openmp: async () => ({ suite: (await import("./relinks.js")).openMp }),
+  debug: async () => ({ suite: (await import("./relinks.js")).debug }),
+  growth: () => import("./growth.js"),
   small: () => import("./small.js"),
   daemon: () => import("./daemon.js"),
   ahead: () => import("./ahead.js"),

@@ -110,3 +110,15 @@ export function generateProgram({ language, files, kernelsPerFile, seed }: Shape
   });
   return { sources, kernelFiles };
 }
+
+/** A program with one kernel of its own, which calls into every file of a generated one. */
+export function generateClient({ language, files, seed }: Shape, index: number): string {
+  const random = seededRandom(1000 * seed + index);
+  const steps = Array.from({ length: files }, (_, file) => `step${file}_0`);
+  return `#include "helpers.h"
+${steps.map((name) => `void ${name}(const double *, const double *, double *, int);\n`).join("")}
+${(language === "hip" ? hipKernel : openMpKernel)("own", kernelBody(random, 0), random)}
+int main() {
+${["own", ...steps].map((name) => `  ${name}(0, 0, 0, 0);\n`).join("")}}
+`;
+}

@@ -8,9 +8,12 @@ import { gpuOpenMp, hip, type Language } from "../test/support/languages.js";
 import { regressions, resourcesOf } from "../test/support/resources.js";
 import { BINDIR, type RunOptions, Sandbox, type Words } from "../test/support/sandbox.js";
 import { type Results, time, timeWith } from "./measure.js";
-import { generateProgram, HOST_EDIT_MARK, kernelEditMark, type Shape } from "./programs.js";
+import { generateClient, generateProgram, HOST_EDIT_MARK, kernelEditMark, type Shape } from "./programs.js";
 
 export const CORES = availableParallelism();
+
+export const AMD_ARCHS = "gfx90a,gfx1100";
+export const LARGE_HIP: Shape = { language: "hip", files: 60, kernelsPerFile: 16, seed: 1 };
 
 /** Only LLVM 19 comes with the OpenMP device runtime. */
 const MAJORS: Readonly<Record<Shape["language"], Major>> = { hip: 22, openmp: 19 };
@@ -33,6 +36,8 @@ export class Workload {
   ) {
     const { sources, kernelFiles } = generateProgram(shape);
     this.sandbox = new Sandbox(MAJORS[shape.language], sources);
+    // As users have it.
+    delete this.sandbox.env.OFFLINK_WATCH;
     this.kernelFiles = kernelFiles;
     this.sources = Object.keys(sources).filter((name) => name.endsWith(".cpp"));
     this.objects = this.sources.map((name) => name.replace(".cpp", ".o"));
@@ -74,6 +79,30 @@ export class Workload {
   editHost(): string {
     this.sandbox.edit("main.cpp", HOST_EDIT_MARK, `${HOST_EDIT_MARK}\n  total += ${++this.editCount};`);
     return "main.cpp";
+  }
+
+  /** Links straight after the compile, as a build does. */
+  async afterKernelEdit(link: () => Promise<number>): Promise<number> {
+    await this.compile(this.editKernel());
+    return link();
+  }
+
+  async afterHostEdit(link: () => Promise<number>): Promise<number> {
+    await this.compile(this.editHost());
+    return link();
+  }
+
+  /** Puts all but `main` in a static library, and returns the inputs of programs that each add a kernel to it. */
+  async archiveAsLibrary(programCount: number): Promise<string[][]> {
+    await this.sandbox.run(
+      "llvm-ar rc libphysics.a",
+      this.objects.filter((name) => name !== "main.o"),
+    );
+    const mains = Array.from({ length: programCount }, (_, index) => `program${index}`);
+    for (const [index, name] of mains.entries())
+      this.sandbox.write({ [`${name}.cpp`]: generateClient(this.shape, index) });
+    await this.compile(...mains.map((name) => `${name}.cpp`));
+    return mains.map((name) => [`${name}.o`, "libphysics.a"]);
   }
 
   linkArguments(output: string, inputs: readonly string[] = this.objects): Words {
