@@ -1,4 +1,5 @@
-import { type ExtractRequest, extractImages } from "../inspect/extract.js";
+import type { ExtractParams } from "../../client/methods.js";
+import { extractImages } from "../inspect/extract.js";
 import { isStandardOutput } from "../inspect/outputs.js";
 import { UserError } from "../system/errors.js";
 import { type CommandContext, printLines } from "./context.js";
@@ -7,7 +8,7 @@ import { printBytes } from "./inspection.js";
 export async function extract(
   context: CommandContext,
   file: string,
-  options: Omit<ExtractRequest, "file">,
+  options: Omit<ExtractParams, "file">,
 ): Promise<void> {
   const { cwd, umask, signal } = context.caller;
   if (!options.output && !options.outDir)

@@ -2,6 +2,7 @@
 
 import { chmodSync } from "node:fs";
 import { basename, dirname } from "node:path";
+import type { ExtractParams } from "../../client/methods.js";
 import type { ExtractResult, Image, ImageFormat } from "../../client/results.js";
 import {
   type BundleEntry,
@@ -28,17 +29,6 @@ import { joinForCaller, oneLine, type User, writeUserFile } from "./outputs.js";
 import { resolveUserPath } from "./paths.js";
 import { visitFile, withEntry } from "./visit.js";
 
-/** With neither `output` nor `outDir`, the result holds the bytes. */
-export interface ExtractRequest {
-  readonly file: string;
-  readonly arch?: string | undefined;
-  readonly gpu?: string | undefined;
-  readonly format?: ImageFormat | undefined;
-  readonly bundle?: boolean | undefined;
-  readonly output?: string | undefined;
-  readonly outDir?: string | undefined;
-}
-
 interface Match extends BundleEntry {
   /** Of the text bundle that it came from. */
   readonly comment: string | undefined;
@@ -59,7 +49,7 @@ const MAX_NAME_PART = 60;
 const MAX_LISTED = 20;
 const SPARE_SIZE = 24 << 20;
 
-function selectorOf({ arch, gpu, format }: ExtractRequest): (container: Container) => readonly Entry[] {
+function selectorOf({ arch, gpu, format }: ExtractParams): (container: Container) => readonly Entry[] {
   const device = gpu === undefined ? undefined : parseGpu(gpu);
   const hasFormat = (entry: Entry): boolean => format === undefined || formatOf(entry) === format;
   return (container) => {
@@ -141,7 +131,7 @@ function severalMatch(file: string, images: readonly Image[]): UserError {
 }
 
 /** `stop` is shared with the main thread, which sets it once the caller has gone. */
-export async function extractHere(request: ExtractRequest, user: User, stop: Uint8Array): Promise<ExtractResult> {
+export async function extractHere(request: ExtractParams, user: User, stop: Uint8Array): Promise<ExtractResult> {
   const { file, output, outDir, bundle = false } = request;
   const path = resolveUserPath(user.cwd, file);
   if (output !== undefined && realPathIfAny(resolveUserPath(user.cwd, output)) === (realPathIfAny(path) ?? ""))
@@ -189,7 +179,7 @@ export async function extractHere(request: ExtractRequest, user: User, stop: Uin
 
 const extractInPool = pooled(import.meta.url, extractHere);
 
-export function extractImages(request: ExtractRequest, user: User, signal?: AbortSignal): Promise<ExtractResult> {
+export function extractImages(request: ExtractParams, user: User, signal?: AbortSignal): Promise<ExtractResult> {
   const stop = new Uint8Array(new SharedArrayBuffer(1));
   const onAbort = (): number => Atomics.store(stop, 0, 1);
   signal?.addEventListener("abort", onAbort);
