@@ -8,12 +8,14 @@ import { DeviceLinkFailure, restoreLabels } from "../device/workbench.js";
 import type { DeviceGroup, Workshop } from "../device/workshop.js";
 import { readImageInPool } from "../inputs/extract.js";
 import { Killed } from "../partition/code-generator.js";
+import type { Executor } from "../partition/executor.js";
 import {
   findCompiler,
   type PartitionedImage,
   PartitionedLink,
   type RecompiledPartition,
 } from "../partition/partitioned-link.js";
+import { withExecutor } from "../slurm/executor.js";
 import { digestOf } from "../system/bytes.js";
 import { NeedsWholeProgram } from "../system/errors.js";
 import { nameOf } from "../targets/target.js";
@@ -82,7 +84,7 @@ async function fromWholeProgram(job: Job, wholeProgramReason: string): Promise<O
 }
 
 /** A string is the reason why the target needs a whole-program link. */
-async function fromPartitions(job: Job): Promise<Outcome | string> {
+async function fromPartitions(job: Job, executor: Executor): Promise<Outcome | string> {
   const { group, command, dependencies, shop } = job;
   if (shop.settings.isWholeProgram) return "OFFLINK_LTO=whole is set";
   if (group.inputs.every(({ format }) => format !== "bitcode"))
@@ -92,7 +94,7 @@ async function fromPartitions(job: Job): Promise<Outcome | string> {
   const refusal = shop.cache.peek<string>(refusalKey);
   if (refusal) return refusal;
   try {
-    const link = new PartitionedLink(group, command, await findCompiler(command, shop));
+    const link = new PartitionedLink(group, command, await findCompiler(command, shop), executor);
     const { partitionCount, sharedKernels, ...image } = await reuseOrLink(key, job, () => link.run(dependencies));
     return {
       ...image,
@@ -131,7 +133,7 @@ export async function obtainImage(
   const { target, inputs } = group;
   const job = { group, command, dependencies: await findDependencies(command, shop), shop };
   if (shop.keep) await keepInputs(group, command, shop.keep);
-  const partitioned = await fromPartitions(job);
+  const partitioned = await withExecutor(shop, (executor) => fromPartitions(job, executor));
   const { bytes, output, identity, ...provenance } =
     typeof partitioned === "string" ? await fromWholeProgram(job, partitioned) : partitioned;
   shop.keep?.(`${nameOf(target)}.img`, [bytes]);

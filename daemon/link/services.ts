@@ -2,6 +2,7 @@ import { Cache } from "../cache/cache.js";
 import { releaseCodeGenerators } from "../partition/code-generator.js";
 import { forgetModuleTexts } from "../partition/modules.js";
 import { finishUploads } from "../remote/server.js";
+import { awaitDepartures } from "../slurm/worker.js";
 import { log } from "../system/log.js";
 import { returnMemory } from "../system/memory.js";
 import { restartPool } from "../system/pool.js";
@@ -39,7 +40,7 @@ export class Services {
 
   /** Settles, and gives uploads a last while. Returns the warnings that no link was left to show. */
   async close(): Promise<string[]> {
-    const [warnings] = await Promise.all([finishUploads(LAST_UPLOADS_MS), this.settle()]);
+    const [warnings] = await Promise.all([finishUploads(LAST_UPLOADS_MS), this.settle(), awaitDepartures()]);
     return warnings;
   }
 

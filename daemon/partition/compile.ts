@@ -1,7 +1,7 @@
 /** Turns the text of one partition into an object file. */
 
 import { withFiles } from "../device/linker-command.js";
-import { Workbench } from "../device/workbench.js";
+import { type BenchContext, Workbench } from "../device/workbench.js";
 import type { Workshop } from "../device/workshop.js";
 import { rangeOf } from "../images/range.js";
 import { readSymbols } from "../images/symbols.js";
@@ -24,11 +24,35 @@ export interface CompiledObject {
 /** A partition that turns out to need the shared one gives no object, only the positions of the roots to blame. */
 export type Compiled = CompiledObject | { readonly indirectRoots: readonly number[] };
 
-export interface Compiler {
+/** All that compiling needs of a link, which a worker on another machine has too. */
+export type CompileContext = BenchContext & Pick<Workshop, "settings">;
+
+export interface Compiler<Shop = Workshop> {
   readonly generation: Generation;
   readonly options: CodeOptions;
   readonly ptxas: readonly string[] | undefined;
-  readonly shop: Workshop;
+  readonly shop: Shop;
+}
+
+/** A partition as plain data, which can cross to another machine. */
+export interface Task extends Pick<Recipe, "names" | "internalisedLate" | "mayBeIndirect"> {
+  readonly text: Uint8Array;
+  /** The first lines of the text. */
+  readonly target: readonly string[];
+  readonly hasCode: boolean;
+  readonly roots: readonly string[];
+  readonly kernels: readonly string[];
+}
+
+export function taskOf(recipe: Recipe, text: Uint8Array): Task {
+  const { names, internalisedLate, mayBeIndirect, prologue, members, plan } = recipe;
+  const roots = names.slice(0, plan.roots.length);
+  return {
+    ...{ text, names, internalisedLate, mayBeIndirect, roots },
+    target: prologue.split("\n", 3),
+    hasCode: members.some(({ node, form }) => form !== "declaration" && node.entity.kind !== "variable"),
+    kernels: roots.filter((_, position) => plan.roots[position]?.entity.kind === "kernel"),
+  };
 }
 
 export type KeepStage = (extension: string, bytes: Uint8Array) => void;
@@ -39,7 +63,7 @@ const ALTERS_MACHINE = '-fp-math"="true"';
 function assemble(
   ptx: Uint8Array,
   ptxas: readonly string[],
-  shop: Workshop,
+  shop: BenchContext,
 ): Promise<{ object: Uint8Array; output: string }> {
   return Workbench.use(shop, async (bench) => {
     bench.write("partition.ptx", [ptx]);
@@ -51,17 +75,13 @@ function assemble(
 
 async function generate(
   generator: CodeGenerator,
-  text: Uint8Array,
-  recipe: Recipe,
-  { options, ptxas }: Compiler,
+  { text, target, hasCode, internalisedLate, mayBeIndirect, roots, kernels }: Task,
+  { options, ptxas }: Compiler<CompileContext>,
   keep: KeepStage | undefined,
 ): Promise<{ code: Uint8Array; warnings: string } | { indirectRoots: number[] }> {
   const { cpu, optimisationLevel, backEndLevel: level } = options;
   const features = options.features.join(",");
-  const machine = asBuffer(text).includes(ALTERS_MACHINE)
-    ? ""
-    : JSON.stringify([recipe.prologue.split("\n", 3), cpu, features, level]);
-  const hasCode = recipe.members.some(({ node, form }) => form !== "declaration" && node.entity.kind !== "variable");
+  const machine = asBuffer(text).includes(ALTERS_MACHINE) ? "" : JSON.stringify([target, cpu, features, level]);
   const emit: Step = { type: "emit", assembly: ptxas !== undefined };
   const replies: Reply[] = [];
   const run = async (...steps: Step[]): Promise<Uint8Array> => {
@@ -72,13 +92,11 @@ async function generate(
   const optimise: Step[] = [
     { type: "load", text, machine, cpu, features, level },
     { type: "optimise", internalise: [], passes: hasCode ? `verify,lto<O${optimisationLevel}>` : "verify" },
-    { type: "optimise", internalise: recipe.internalisedLate, passes: "elim-avail-extern,globaldce" },
+    { type: "optimise", internalise: internalisedLate, passes: "elim-avail-extern,globaldce" },
   ];
-  if (recipe.mayBeIndirect || keep) {
+  if (mayBeIndirect || keep) {
     const optimised = await run(...optimise.splice(0), { type: "print" });
-    const roots = recipe.names.slice(0, recipe.plan.roots.length);
-    const kernels = roots.filter((_, position) => recipe.plan.roots[position]?.entity.kind === "kernel");
-    const indirectRoots = recipe.mayBeIndirect ? await findIndirectRootsInPool(optimised, roots, kernels) : [];
+    const indirectRoots = mayBeIndirect ? await findIndirectRootsInPool(optimised, roots, kernels) : [];
     if (indirectRoots.length > 0) {
       // NVIDIA's back end remembers a module by its address until it has emitted it, so an empty one is emitted.
       await run({ type: "optimise", internalise: [], passes: "internalize,globaldce" }, emit);
@@ -92,15 +110,14 @@ async function generate(
 }
 
 export async function compilePartition(
-  text: Uint8Array,
-  recipe: Recipe,
-  compiler: Compiler,
+  task: Task,
+  compiler: Compiler<CompileContext>,
   keep: KeepStage | undefined,
 ): Promise<Compiled> {
   const { generation, ptxas, shop } = compiler;
-  keep?.("ll", text);
+  keep?.("ll", task.text);
   const generated = await withCodeGenerator(generation, shop, shop.settings.jobs, (generator) =>
-    generate(generator, text, recipe, compiler, keep),
+    generate(generator, task, compiler, keep),
   );
   if ("indirectRoots" in generated) return generated;
 
@@ -112,6 +129,6 @@ export async function compilePartition(
   const undefinedNames = new Set(
     required(readSymbols(rangeOf(object))).flatMap(({ name, isDefined }) => (isDefined ? [] : name)),
   );
-  const needs = recipe.names.flatMap((name, position) => (undefinedNames.has(name) ? position : []));
+  const needs = task.names.flatMap((name, position) => (undefinedNames.has(name) ? position : []));
   return { object, needs, warnings: generated.warnings + output };
 }

@@ -2,8 +2,14 @@
 
 import type { DigestedFile } from "../cache/file-digests.js";
 import type { Demand, Lane } from "../system/scheduler.js";
-import { type Compiled, type Compiler, compilePartition, type KeepStage } from "./compile.js";
-import type { Recipe } from "./recipe.js";
+import {
+  type CompileContext,
+  type Compiled,
+  type Compiler,
+  compilePartition,
+  type KeepStage,
+  type Task,
+} from "./compile.js";
 
 /** What another machine must have alike, beside the compiler's libLLVM, to give the same code. */
 export interface Equipment {
@@ -14,12 +20,11 @@ export interface Equipment {
 
 export interface CompileJob {
   readonly demand: Demand;
-  readonly recipe: Recipe;
-  readonly compiler: Compiler;
+  readonly compiler: Compiler<CompileContext>;
   readonly equipment: Equipment;
   readonly keep: KeepStage | undefined;
   /** Called only when the job has its turn, since the texts of all partitions might not fit in memory. */
-  render(): Promise<Uint8Array>;
+  prepare(): Promise<Task>;
 }
 
 export interface Execution {
@@ -36,7 +41,7 @@ export interface Executor {
 /** For a job that has its turn. */
 export async function compileHere(job: Omit<CompileJob, "demand" | "equipment">): Promise<Execution> {
   const start = performance.now();
-  const compiled = await compilePartition(await job.render(), job.recipe, job.compiler, job.keep);
+  const compiled = await compilePartition(await job.prepare(), job.compiler, job.keep);
   return { compiled, durationMs: performance.now() - start, node: null };
 }
 

@@ -17,7 +17,7 @@ import { allInOrder, required } from "../system/collections.js";
 import { NeedsWholeProgram } from "../system/errors.js";
 import { nameOf } from "../targets/target.js";
 import { findLibLlvm, identifyTool } from "../toolchain/tool-identity.js";
-import type { Compiled, Compiler, KeepStage } from "./compile.js";
+import { type Compiled, type Compiler, type KeepStage, taskOf } from "./compile.js";
 import { type Equipment, type Executor, localExecutor } from "./executor.js";
 import { finishObject } from "./finish-object.js";
 import { mergeHeaders } from "./header.js";
@@ -166,9 +166,9 @@ export class PartitionedLink {
     const inputs = recipe.inputs.map((position) => required(this.inputs[position]));
     const modules = await allInOrder(inputs.map((input) => this.loader.textOf(input)));
     const { compiled, durationMs, node } = await this.executor.compile({
-      ...{ recipe, keep, compiler: this.compiler, equipment: this.equipment },
+      ...{ keep, compiler: this.compiler, equipment: this.equipment },
       demand: { cost: size, memory: (50 << 20) + 50 * size },
-      render: () => renderPartitionInPool({ prologue, notes, slices, modules }),
+      prepare: async () => taskOf(recipe, await renderPartitionInPool({ prologue, notes, slices, modules })),
     });
     const hasCode = plan.roots.some(({ entity }) => entity.kind === "kernel" || entity.kind === "function");
     if ("object" in compiled) {
