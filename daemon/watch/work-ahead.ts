@@ -118,9 +118,9 @@ export class WorkAhead {
   }
 
   private rewatchSoon(): void {
-    if (this.isClosed) return;
     clearTimeout(this.rewatchTimer);
-    this.rewatchTimer = setTimeout(() => this.rewatch(), REWATCH_DELAY_MS);
+    if (this.isClosed) this.save();
+    else this.rewatchTimer = setTimeout(() => this.rewatch(), REWATCH_DELAY_MS);
   }
 
   private rewatch(): Promise<void> {
