@@ -17,7 +17,7 @@ export type Endpoint = Pick<Status, "socket" | "cacheDir">;
 
 /** This file runs from dist/client. */
 const LAUNCHER = fileURLToPath(new URL("../../bin/offlink", import.meta.url));
-const DAEMON_SCRIPT = fileURLToPath(new URL("../daemon/main.js", import.meta.url));
+const DAEMON_SCRIPT = fileURLToPath(new URL("../daemon/bundle/main.js", import.meta.url));
 
 function askLauncher(command: "start" | "status", place: Place): Promise<Status> {
   return new Promise((resolve, reject) => {

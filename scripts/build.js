@@ -58,6 +58,7 @@ whenChanged(
     // What a deleted source left behind would change the build ID.
     fs.rmSync("dist", { recursive: true, force: true });
     run("tsc");
+    run(process.execPath, "scripts/bundle.js");
   },
 );
 

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { LRUCache } from "lru-cache";
-import { Packr } from "msgpackr";
+import { Packr } from "msgpackr/pack";
 import { digestOf } from "../system/bytes.js";
 import { installation } from "../system/installation.js";
 import { log } from "../system/log.js";

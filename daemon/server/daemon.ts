@@ -3,11 +3,11 @@ import { createServer, type Socket } from "node:net";
 import type { ClientRequest, LastMessage } from "../../client/protocol.js";
 import type { Daemon } from "../commands/context.js";
 import { answer, isStatusQuestion } from "../commands/dispatch.js";
-import type { Services } from "../link/services.js";
+import { Services } from "../link/services.js";
 import { addon } from "../system/addon.js";
 import type { Caller } from "../system/caller.js";
 import { statIfAny } from "../system/files.js";
-import { log } from "../system/log.js";
+import { enableLog, log } from "../system/log.js";
 import { WatchedFolders } from "../watch/folders.js";
 import { WorkAhead } from "../watch/work-ahead.js";
 import { Connection } from "./connection.js";
@@ -23,7 +23,7 @@ const TIDY_AFTER_MS = 2_000;
 const REST_AFTER_MS = 20_000;
 
 /** Serves clients until it is told to stop or has long been idle. */
-export class ResidentDaemon implements Daemon {
+class ResidentDaemon implements Daemon {
   readonly socketPath: string;
   readonly logPath: string;
   readonly workAhead: WorkAhead;
@@ -129,4 +129,9 @@ export class ResidentDaemon implements Daemon {
     // Otherwise the last command to end brings us back here. The wait lets its last message out.
     setImmediate(() => this.commands.size === 0 && process.exit(0));
   }
+}
+
+export function serveAll(address: string, allowances: readonly number[], cacheFolder: string): void {
+  enableLog();
+  new ResidentDaemon(address, allowances, new Services(cacheFolder));
 }

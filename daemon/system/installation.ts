@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
-/** This file runs from dist/daemon/system. */
+/** This file runs from dist/daemon/bundle, or in a test from dist/daemon/system. */
 const root = fileURLToPath(new URL("../../..", import.meta.url));
 
 export const installation = {

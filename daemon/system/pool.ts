@@ -15,8 +15,19 @@ export type PoolResult = { value: unknown } | { errorName: string; message: stri
 /** The threads only scan, hash and slice, and each costs memory. Compiling happens in processes. */
 const MAX_THREADS = 8;
 const SPARE_THREAD_LIFE_MS = 60_000;
+/** About what it costs to start the threads and load their code. */
+const THREAD_START_MS = 150;
+
+/** By module and name. A thread fills its own as it loads the modules. */
+export const tasks = new Map<string, (...args: never[]) => unknown>();
 
 let pool: Piscina | undefined;
+let mainThreadBudgetMs = 0;
+
+/** For a process with one client, which nobody else waits behind. Its first tasks run where they are, and are often all. */
+export function delayPool(): void {
+  mainThreadBudgetMs = THREAD_START_MS;
+}
 
 /** Starting a thread takes longer than a small link, so a caller may start it ahead of need. */
 export function startPool(): Piscina {
@@ -43,12 +54,21 @@ export async function restartPool(): Promise<void> {
   await used?.close();
 }
 
-/** A version of `task` that runs in the pool. The module at `moduleUrl` must export `task` under its own name. */
+/** A version of `task` that runs in the pool. Call it at the top level of the module at `moduleUrl`. */
 export function pooled<Args extends unknown[], Result>(
   moduleUrl: string,
   task: (...args: Args) => Result,
 ): (...args: Args) => Promise<Awaited<Result>> {
+  tasks.set(moduleUrl + task.name, task as never);
   return async (...args: Args): Promise<Awaited<Result>> => {
+    if (mainThreadBudgetMs > 0) {
+      const start = performance.now();
+      try {
+        return task(...args) as Awaited<Result>;
+      } finally {
+        mainThreadBudgetMs -= performance.now() - start;
+      }
+    }
     const result: PoolResult = await (pool ?? startPool()).run({ moduleUrl, name: task.name, args } satisfies PoolTask);
     if ("value" in result) return result.value as Awaited<Result>;
     throw new ERROR_CLASSES[result.errorName as keyof typeof ERROR_CLASSES](result.message);

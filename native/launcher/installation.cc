@@ -83,7 +83,7 @@ Installation Installation::locate() {
   installation.build_id = read_line(stamp.get());
   installation.node = read_line(stamp.get());
   if (access(installation.node.c_str(), X_OK) != 0) installation.node = "node";
-  installation.daemon_script = root + "/dist/daemon/main.js";
+  installation.daemon_script = root + "/dist/daemon/bundle/main.js";
   return installation;
 }
 
