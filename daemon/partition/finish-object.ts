@@ -1,6 +1,6 @@
 /** Makes a stored object fit for one link. */
 
-import { Packr } from "msgpackr";
+import { Packr } from "msgpackr/pack";
 import { SectionType } from "../images/elf.js";
 import { ElfEditor } from "../images/elf-editor.js";
 import { alignUp, Chunks } from "../system/bytes.js";
