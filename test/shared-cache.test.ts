@@ -42,6 +42,20 @@ describe("a second checkout compiles nothing, and gets the bytes of its own cold
     expect(shared.bytes).not.toBe((await first.linkCold(reader())).bytes);
   };
   test("HIP", () => story(22, "hip", HIP));
+  test("HIP with debug information, if the folder is mapped away", async () => {
+    const debugCheckout = async (): Promise<Checkout> => {
+      const checkout = await Checkout.of(22, sources("hip", 1), hip("gfx90a", "-O2 -g"));
+      const flags = [...hip("gfx90a", "-O2 -g").compile, `-ffile-prefix-map=${checkout.folder}=.`];
+      await checkout.compile(flags, ...["main", "helpers", "physics0"].map((name) => checkout.path(`${name}.cpp`)));
+      return checkout;
+    };
+    await (await debugCheckout()).linkCold(writer());
+    const second = await debugCheckout();
+    const shared = await second.linkCold(reader());
+    // With debug information a partition has its real names, and that of the data holds each unit's ID.
+    expect(shared.targets[0]?.recompiled.map(({ kind }) => kind)).toEqual(["data"]);
+    expect(shared.bytes).toBe((await second.linkCold({})).bytes);
+  });
   test("OpenMP with the device runtime", () => story(19, "openmp", gpuOpenMp("gfx90a", "-O2 -foffload-lto")));
   test.skipIf(lacksCuda)("CUDA", async () => {
     const source = (name: string) => `static __global__ void k(int *p) { *p = ${name.length}; } auto ${name} = k;`;

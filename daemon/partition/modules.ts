@@ -60,7 +60,7 @@ export class ModuleLoader {
         const { data } = await withCodeGenerator(generation, shop, shop.settings.jobs, (generator) =>
           generator.send({ type: "read", bitcode }),
         );
-        const module = await readModuleInPool(required(data), digest);
+        const module = await readModuleInPool(required(data));
         this.texts.set(digest, module.text);
         recentTexts.set(this.keyOf(input), module.text);
         return module;

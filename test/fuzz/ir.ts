@@ -9,7 +9,7 @@ const RUNS_PER_CHECK = 256;
 
 export function fuzz(data: Buffer): void {
   try {
-    readModule(data, "");
+    readModule(data);
   } catch {
     // Text that LLVM would not print may be refused in any way, so here only a hang is a finding.
   }
@@ -17,7 +17,7 @@ export function fuzz(data: Buffer): void {
   const printed = spawnSync("opt", ["-S", "-o", "-"], { input: data, env: { PATH: process.env.PATH } });
   if (printed.error && printed.status === null) throw printed.error;
   try {
-    if (printed.status === 0) readModule(printed.stdout, "");
+    if (printed.status === 0) readModule(printed.stdout);
   } catch (error) {
     if (!(error instanceof NeedsWholeProgram)) throw error;
   }

@@ -201,10 +201,15 @@ class ModuleReader {
   }
 }
 
-/** `digest` is that of the bitcode that `text` was printed from. */
-export function readModule(text: Uint8Array, digest: string): { summary: ModuleSummary; text: ModuleText } {
+/** Of all the text but what clang derives from the checkout's folder and keeps out of debug metadata. */
+function debugDigestOf(text: string): string {
+  return /!(Generic)?DI/.test(text) ? digestOf(text.replace(/^source_filename .*|@__hip_cuid_[0-9a-f]+/gm, "")) : "";
+}
+
+export function readModule(text: Uint8Array): { summary: ModuleSummary; text: ModuleText } {
   if (text.length > MAX_TEXT_SIZE) throw new NeedsWholeProgram(`its IR is larger than ${MAX_TEXT_SIZE >> 20} MB`);
-  return new ModuleReader(splitModule(asBuffer(text).toString("latin1")), digest).read();
+  const source = asBuffer(text).toString("latin1");
+  return new ModuleReader(splitModule(source), debugDigestOf(source)).read();
 }
 
 export const readModuleInPool = pooled(import.meta.url, readModule);
