@@ -15,6 +15,8 @@ const SUITES: Readonly<Record<string, () => Promise<{ suite: Suite }>>> = {
   "many-objects": () => import("./many-objects.js"),
   images: () => import("./images.js"),
   bundler: () => import("./bundler.js"),
+  "shared-cache": () => import("./shared-cache.js"),
+  slurm: () => import("./slurm.js"),
 };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SUITES);
