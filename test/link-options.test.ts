@@ -106,6 +106,28 @@ test("--device-compiler goes by triple, and the wrapper's own options reach no l
   expect(commands.gfx90a + commands[HOST_TRIPLE]).not.toContain(" now ");
 });
 
+test.skipIf(lacksCuda)(
+  "LLVM 19's own options set the level and the debug information, or go to its wrapper",
+  async () => {
+    const project = await withTwoTargets(19, { "nv.cu": kernelSource("nv") });
+    await project.compile(cuda("sm_80").compile, "nv.cu");
+    const commands = await commandsOf(project, "--opt-level=O1 --device-debug k.o");
+    expect(commands.gfx90a).toContain(" -plugin-opt=O1 ");
+    expect(commands.host).toBe(' "/usr/bin/ld" <hip wrapper> k.o ');
+    expect((await commandsOf(project, "--opt-level=O0 --device-debug nv.o")).sm_80).toContain(" -g ");
+
+    for (const option of [
+      "--clang-backend",
+      "--builtin-bitcode=a=b",
+      "--bitcode-library=a=b",
+      "--offload-opt=-passes=dce",
+    ]) {
+      await project.offlink("link --linker-path=/usr/bin/ld -shared k.o", option);
+      expect((await project.explain("a.out")).outcome, option).toBe("stock-wrapper");
+    }
+  },
+);
+
 test("the chosen linker and the sysroot reach the host triple's device link, and no GPU's", async () => {
   const project = await withTwoTargets();
   const lld = `${project.llvm}/bin/ld.lld`;
@@ -197,19 +219,20 @@ describe("how many device links run at once", () => {
     esac
     exec ld.lld "$@"`;
 
-  async function mostAtOnce(expected: number, flag: string, make = ""): Promise<number> {
+  async function mostAtOnce(expected: number, flag: string, build: string | string[]): Promise<number> {
     const link = `clang++ -B '${BINDIR}' ${THREE.link.join(" ")} ${flag} -Wl,--device-compiler=-Btools -shared k.o`;
     const project = new Project(22, {
       "k.hip": kernelSource("k"),
       "tools/ld.lld": MEETING,
-      Makefile: `all:\n\t+${link}\n`,
+      "link.sh": link,
+      Makefile: "all:\n\t+sh link.sh\n",
     });
     await project.compile(THREE.compile, "k.hip");
     await project.run("chmod +x tools/ld.lld");
     await project.run("mkdir running");
     const env = { ...WHOLE.env, OFFLINK_JOBS: "3", EXPECTED: `${expected}` };
     // Make complains of a token that is not given back.
-    expect((await project.runWith({ env }, "make -s", make)).stderr).toBe("");
+    expect((await project.runWith({ env }, build)).stderr).toBe("");
     return Math.max(...project.read("counts").toString().trim().split("\n").map(Number));
   }
 
@@ -219,7 +242,13 @@ describe("how many device links run at once", () => {
     [2, "--offload-jobs=jobserver", "-j2"],
     [3, "--offload-jobs=jobserver", "-j8"],
   ])("%i with '%s' under make %s", async (expected, flag, make) => {
-    expect(await mostAtOnce(expected, flag, make)).toBe(expected);
+    expect(await mostAtOnce(expected, flag, `make -s ${make}`)).toBe(expected);
+  });
+
+  test("2 with one token in the named pipe of a newer make or Ninja, which gets it back", async () => {
+    const script = `mkfifo tokens; exec 3<>tokens; printf + >&3
+      MAKEFLAGS="-j2 --jobserver-auth=fifo:$PWD/tokens" sh link.sh && [ "$(head -c 1 <&3)" = + ]`;
+    expect(await mostAtOnce(2, "--offload-jobs=jobserver", ["sh", "-c", script])).toBe(2);
   });
 });
 
