@@ -50,7 +50,7 @@ export class Services {
     for (const forget of [() => {}, restartPool, forgetModuleTexts, () => this.cache.forgetMemory()]) {
       if (!isStillIdle()) return;
       await forget();
-      returnMemory();
+      await returnMemory();
       if (process.memoryUsage.rss() < IDLE_MEMORY) return;
     }
   }

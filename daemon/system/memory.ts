@@ -1,10 +1,12 @@
-import { setFlagsFromString } from "node:v8";
-import { runInNewContext } from "node:vm";
 import { addon } from "./addon.js";
 
 /** V8 collects when it allocates, so an idle process would keep its garbage for good. */
-export function returnMemory(): void {
-  setFlagsFromString("--expose-gc");
-  runInNewContext("gc")({ type: "major", execution: "sync", flavor: "last-resort" });
+export async function returnMemory(): Promise<void> {
+  // Unlike `gc()`, this collection also compacts the heap and shrinks its young generation.
+  const { Session } = await import("node:inspector/promises");
+  const session = new Session();
+  session.connect();
+  await session.post("HeapProfiler.collectGarbage");
+  session.disconnect();
   addon.trimHeap();
 }
