@@ -48,6 +48,11 @@ export const suite: Suite = (results) =>
     const cases = [
       { name: "every kernel edited, one compiler at a time", editedKernels: SHAPE.kernelsPerFile, jobs: 1 },
       { name: "every kernel edited, a compiler on every core", editedKernels: SHAPE.kernelsPerFile, jobs: CORES },
+      {
+        name: "a quarter of the kernels edited, one compiler at a time",
+        editedKernels: SHAPE.kernelsPerFile / 4,
+        jobs: 1,
+      },
       { name: "one kernel of each file edited, one compiler at a time", editedKernels: 1, jobs: 1 },
     ];
     for (const { name, editedKernels, jobs } of cases) {

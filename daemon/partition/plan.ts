@@ -4,6 +4,7 @@
  */
 
 import { allInOrder, required } from "../system/collections.js";
+import { inSlice } from "../system/slices.js";
 import type { Compiled, CompiledObject } from "./compile.js";
 import { membersOf } from "./contents.js";
 import { Grouper, inHashOrder } from "./grouping.js";
@@ -69,7 +70,8 @@ class Planner {
       else this.data.add(root);
     }
 
-    const code = (await allInOrder(this.grouper.group(free).map((group) => this.compileCode(group)))).flat();
+    const groupsOfCode = await inSlice(() => this.grouper.group(free));
+    const code = (await allInOrder(groupsOfCode.map((group) => this.compileCode(group)))).flat();
     this.noteNeeds(code);
     const shared = await this.compileShared();
     this.noteNeeds(shared);
@@ -86,7 +88,7 @@ class Planner {
   }
 
   private async compileCode(roots: readonly Node[]): Promise<Partition[]> {
-    const recipe = writeRecipe({ roots, isShared: false }, this.program, this.header);
+    const recipe = await inSlice(() => writeRecipe({ roots, isShared: false }, this.program, this.header));
     const compiled = await this.compile(recipe);
     if ("object" in compiled) return [{ recipe, compiled }];
     if (roots.length === 1) {

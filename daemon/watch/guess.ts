@@ -39,6 +39,8 @@ function absentCaller({ cwd, env, parent }: KnownLink, signal: AbortSignal): Cal
 
 export class Guess {
   compiledCount = 0;
+  /** How many jobs it may run, by the latest measurement. */
+  cores = 0;
   private readonly stopper = new AbortController();
   private readonly killer = new AbortController();
   /** Apart from the links' own, so that no link's job ever queues behind one of these. */
@@ -77,7 +79,7 @@ export class Guess {
   /** Resolves to false if it was stopped. A failure counts as done: the link will meet it too, and report it. */
   async run(spareCores: number): Promise<boolean> {
     const done = new AbortController();
-    this.lane.allow(spareCores);
+    this.allow(spareCores);
     idleChildren.hurry(this.settings.watch === "eager");
     this.supervise(done.signal).catch(() => {});
     await this.compile().catch(() => {});
@@ -85,6 +87,11 @@ export class Guess {
     idleChildren.hurry(false);
     rmSync(this.scratchFolder, { recursive: true, force: true, maxRetries: 3 });
     return !this.stopper.signal.aborted;
+  }
+
+  private allow(cores: number): void {
+    this.cores = Math.max(0, cores);
+    this.lane.allow(this.cores);
   }
 
   private async compile(): Promise<void> {
@@ -97,7 +104,9 @@ export class Guess {
       scratch: new Scratch({ cwd: link.cwd, env: { TMPDIR: this.scratchFolder } }),
     };
     const plan = await planDeviceLinks(request);
-    const shop = { ...(await openWorkshop(request)), lane, isIdle: true };
+    // As many code generators are kept as there are jobs, and the idle ones must not push out the links' own.
+    const roomy = { ...settings, jobs: 2 * settings.jobs };
+    const shop = { ...(await openWorkshop(request)), lane, settings: roomy, isIdle: true };
     await Promise.allSettled(plan.groups.map((group) => this.compileTarget(group, request, plan, shop)));
   }
 
@@ -125,7 +134,7 @@ export class Guess {
       await sleep(MEASURE_MS, undefined, { signal: done });
       const { spareCores, isOverloaded } = meter.measure();
       if (this.settings.watch !== "eager" && (spareCores > 0 || isOverloaded))
-        this.lane.allow(this.lane.running + (spareCores || -1));
+        this.allow(this.lane.running + (spareCores || -1));
       crowdedCount = this.lane.running === 0 && !this.lane.hasRoom ? crowdedCount + 1 : 0;
       if (crowdedCount >= MAX_CROWDED_COUNT) this.stop();
 

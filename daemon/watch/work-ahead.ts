@@ -5,6 +5,7 @@ import type { FSWatcher } from "chokidar";
 import type { WatchStatus } from "../../client/methods.js";
 import type { LinkRequest } from "../link/request.js";
 import type { Services } from "../link/services.js";
+import { required } from "../system/collections.js";
 import { LoadMeter } from "../system/cores.js";
 import { isFile } from "../system/files.js";
 import { currentState } from "../system/fingerprint.js";
@@ -16,6 +17,8 @@ import { watchPaths } from "./watch-paths.js";
 
 /** Time for clang to remove the objects that it made for one link alone. */
 const REWATCH_DELAY_MS = 300;
+/** The load is measured less and less often while no core is spare. */
+const PAUSE_GROWTH = 1.1;
 const LONGEST_PAUSE_MS = 2_000;
 
 export class WorkAhead {
@@ -157,28 +160,35 @@ export class WorkAhead {
     if (this.isWorking || !this.mayGuess) return;
     this.isWorking = true;
     const meter = new LoadMeter();
-    // The first pause also lets a link that follows its last object at once come first.
-    for (let pause = MEASURE_MS; this.mayGuess; ) {
-      meter.measure();
-      await sleep(pause);
-      const { spareCores } = meter.measure();
-      const [link] = this.suspects;
-      if (!link || !this.mayGuess) break;
-      const { watch, jobs } = readSettings(link.env);
-      const cores = watch === "eager" ? jobs : spareCores;
-      pause = cores > 0 ? MEASURE_MS : Math.min(1.25 * pause, LONGEST_PAUSE_MS);
-      for (const each of this.suspects) if (!this.isCurrent(each)) this.suspects.delete(each);
-      if (cores > 0 && this.isCurrent(link))
-        await this.guessAt(link, cores).catch((error) => log(`cannot work ahead: ${error?.stack}`));
+    let [cores, pause] = [0, MEASURE_MS];
+    while (this.mayGuess) {
+      const link = required(this.suspects.values().next().value);
+      if (!this.isCurrent(link)) {
+        this.suspects.delete(link);
+      } else if (cores > 0) {
+        pause = MEASURE_MS;
+        cores = await this.guessAt(link, cores).catch((error) => {
+          log(`cannot work ahead: ${error?.stack}`);
+          return 0;
+        });
+      } else {
+        // The first pause also lets a link that follows its last object at once come first.
+        meter.measure();
+        await sleep(pause);
+        const { watch, jobs } = readSettings(link.env);
+        cores = watch === "eager" ? jobs : meter.measure().spareCores;
+        pause = Math.min(PAUSE_GROWTH * pause, LONGEST_PAUSE_MS);
+      }
     }
     this.isWorking = false;
   }
 
-  private async guessAt(link: KnownLink, cores: number): Promise<void> {
+  /** Resolves to the cores that the next guess may start on. */
+  private async guessAt(link: KnownLink, cores: number): Promise<number> {
     this.suspects.delete(link);
     const states = link.inputs.map(currentState);
     // With an object missing, its callers would be compiled as no link will want them.
-    if (states.every((state, index) => state === link.states[index]) || !link.inputs.every(isFile)) return;
+    if (states.every((state, index) => state === link.states[index]) || !link.inputs.every(isFile)) return cores;
 
     const attempt = new Guess(link, this.services, `${this.address}.${process.pid}.tmp`);
     const ended = this.keepAwake(() => attempt.run(cores));
@@ -190,5 +200,6 @@ export class WorkAhead {
     else if (this.isCurrent(link)) this.suspects.add(link);
     this.compiledCount += attempt.compiledCount;
     this.services.count("partitions:ahead", attempt.compiledCount);
+    return isComplete ? attempt.cores : 0;
   }
 }
