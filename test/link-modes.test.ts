@@ -197,7 +197,12 @@ test("--dry-run prints the commands, and runs and writes nothing", async () => {
 test.skipIf(lacksCuda).each(["", "-foffload-lto"])("LLVM 19 links CUDA with today's fatbinary %s", async (lto) => {
   const project = new Project(19, { "k.cu": kernelSource("k") });
   const { compile, link } = cuda("sm_80,sm_90", `-O2 ${lto}`);
-  await project.link(...link, "-shared", await project.compile(compile, "k.cu"), "-o out.so");
+  await project.compile(compile, "k.cu");
+  // The later links use what the daemon remembers of clang's answers.
+  for (const isReused of [false, true, true]) {
+    const report = await project.link(...link, "-shared k.o -o out.so");
+    expect(report).toMatchObject({ stderr: "", targets: [{ isReused }, { isReused }] });
+  }
   const images = await cudaImages(project, "out.so");
   expect([...images.keys()]).toEqual(["sm_90", "sm_80"]);
   for (const image of images.values()) expect(await kernelsOf(project, image)).toEqual(["k"]);

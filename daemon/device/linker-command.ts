@@ -38,6 +38,9 @@ const DRIVER_VARIABLES = [
   "HIP_DEVICE_LIB_PATH",
 ];
 
+/** A warning that our question earns, and the user's flags do not. */
+const ABOUT_THE_PROBE = "'-x none' after last input file";
+
 /** Where clang looks for the GCC and CUDA that it detects, and for its own tools. */
 function witnessesOf(jobs: readonly string[][], triple: string, { toolchain, env, cwd }: Workshop): string[] {
   const prefix = dirname(dirname(toolchain.clang));
@@ -54,9 +57,9 @@ function askClang(
   args: readonly string[],
   triple: string,
   shop: Workshop,
-): Promise<{ jobs: string[][]; warnings: string }> {
+): Promise<{ jobs: readonly (readonly string[])[]; warnings: string }> {
   return probe(shop, { argv: [shop.toolchain.clang, "-###", ...args], variables: DRIVER_VARIABLES }, (result) => {
-    const lines = result.stderr.split("\n");
+    const lines = result.stderr.split("\n").filter((line) => !line.includes(ABOUT_THE_PROBE));
     const warnings = lines.flatMap((line) => (/^\S+: (warning|error|note): /.test(line) ? `${line}\n` : [])).join("");
     if (!succeeded(result) || warnings.includes(": error: "))
       throw new DeviceLinkFailure("clang refused the flags", warnings);
@@ -96,9 +99,9 @@ export async function deviceCommand(
   const family = required(familyOf(group.target.triple));
   const args = clangArguments(group, options, host, shop.toolchain);
   const { jobs, warnings } = await askClang(args, group.target.triple, shop);
-  const assembler = shop.toolchain.hasLtoInWrapper && family === "nvptx" ? jobs.shift() : undefined;
-  const [link] = jobs;
-  if (!link || jobs.length > 1)
+  const hasAssembler = shop.toolchain.hasLtoInWrapper && family === "nvptx";
+  const [assembler, link] = hasAssembler ? jobs : [undefined, ...jobs];
+  if (!link || link !== jobs.at(-1))
     throw new Handoff(`clang wants ${jobs.length} steps for the ${group.target.triple} link`);
 
   const assembled = assembler?.[assembler.indexOf("--output-file") + 1];
