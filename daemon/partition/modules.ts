@@ -8,6 +8,7 @@ import { required } from "../system/collections.js";
 import { NeedsWholeProgram } from "../system/errors.js";
 import { type Generation, withCodeGenerator } from "./code-generator.js";
 import { type ModuleSummary, readModuleInPool } from "./ir/module.js";
+import { type Outline, outlineModuleInPool } from "./ir/outline.js";
 import type { ModuleText } from "./ir/templates.js";
 
 /** Templates are several times the size of the bitcode and quickly made again, so they are never stored. */
@@ -26,6 +27,8 @@ export function forgetModuleTexts(): void {
 /** The modules of one device link. It holds on to each text that it has needed, so that none is made twice. */
 export class ModuleLoader {
   private readonly texts = new Map<string, ModuleText | Promise<ModuleText>>();
+  /** What was printed for an outline, until it is read in full. */
+  private readonly outlined = new Map<string, Uint8Array>();
 
   constructor(
     private readonly generation: Generation,
@@ -36,6 +39,15 @@ export class ModuleLoader {
     return (
       await this.shop.cache.obtain(this.keyOf(input), this.shop.signal, async () => (await this.read(input)).summary)
     ).value;
+  }
+
+  async outlineOf(input: DeviceInput): Promise<Outline> {
+    const outline = (printed: Uint8Array): Promise<Outline> => {
+      this.outlined.set(input.digest, printed);
+      return outlineModuleInPool(printed);
+    };
+    const key = cacheKey("outline", this.keyOf(input));
+    return (await this.shop.cache.obtain(key, this.shop.signal, () => this.withPrinted(input, outline))).value;
   }
 
   textOf(input: DeviceInput): ModuleText | Promise<ModuleText> {
@@ -52,18 +64,31 @@ export class ModuleLoader {
   }
 
   private read(input: DeviceInput): ReturnType<typeof readModuleInPool> {
+    return this.withPrinted(input, async (printed) => {
+      const module = await readModuleInPool(printed);
+      this.texts.set(input.digest, module.text);
+      recentTexts.set(this.keyOf(input), module.text);
+      return module;
+    });
+  }
+
+  private withPrinted<T>(
+    { digest, location, label }: DeviceInput,
+    work: (printed: Uint8Array) => Promise<T>,
+  ): Promise<T> {
     const { shop, generation } = this;
-    const { digest, location, label } = input;
+    const print = async (): Promise<Uint8Array> => {
+      const bitcode = await readImageInPool({ digest, location });
+      const { data } = await withCodeGenerator(generation, shop, shop.settings.jobs, (generator) =>
+        generator.send({ type: "read", bitcode }),
+      );
+      return required(data);
+    };
     return shop.lane.run({ cost: READING_COST + location.size, memory: (50 << 20) + 60 * location.size }, async () => {
       try {
-        const bitcode = await readImageInPool({ digest, location });
-        const { data } = await withCodeGenerator(generation, shop, shop.settings.jobs, (generator) =>
-          generator.send({ type: "read", bitcode }),
-        );
-        const module = await readModuleInPool(required(data));
-        this.texts.set(digest, module.text);
-        recentTexts.set(this.keyOf(input), module.text);
-        return module;
+        const printed = this.outlined.get(digest) ?? (await print());
+        this.outlined.delete(digest);
+        return await work(printed);
       } catch (error) {
         throw error instanceof NeedsWholeProgram ? new NeedsWholeProgram(`${label}: ${error.message}`) : error;
       }

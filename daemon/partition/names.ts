@@ -6,7 +6,9 @@
 const OPENMP_FILE = /(?<=__omp_offloading)_[0-9a-f]+_[0-9a-f]+(?=_)|_[0-9a-f]+(?=_decl_tgt_ref_ptr)/g;
 const OPENMP_LINE = /(?<=__omp_offloading_.*)_l\d+(_\d+)?/g;
 /** A hash of the source file's path and flags, which tells static kernels and variables apart. */
-const UNIT_ID = /(?<=^__hip_cuid_|\.static\.|\.intern\.|__static__|__intern__)[0-9a-f]+/g;
+export const UNIT_ID = /(?<=^__hip_cuid_|\.static\.|\.intern\.|__static__|__intern__)[0-9a-f]+/g;
+/** Quick to search for, and found wherever one is. */
+export const UNIT_ID_MARK = "__hip_cuid_|\\.static\\.|\\.intern\\.|__static__|__intern__";
 const UNSTABLE = new RegExp(`${OPENMP_FILE.source}|${UNIT_ID.source}`);
 const PLACEHOLDER = /__offlink_(\d+)_/g;
 

@@ -28,24 +28,42 @@ export class SharedCache {
     this.remote = server && { server, lookUps: new LookUps(server, link), isWritable: isWriter(link) };
   }
 
-  /** As `Cache.obtain`. `key` must rest on contents alone. */
+  get hasServer(): boolean {
+    return this.remote !== undefined && !this.remote.server.isPaused;
+  }
+
+  get isWritable(): boolean {
+    return this.remote?.isWritable ?? false;
+  }
+
+  /** As `Cache.obtain`. Here and below, `key` must rest on contents alone. */
   async obtain<T extends object>(key: string, compute: () => Promise<T>): Promise<Shared<T>> {
-    const { remote } = this;
     let isDownloaded = false;
     const downloadOrCompute = async (): Promise<T> => {
-      const payload = await remote?.lookUps.download(key);
-      isDownloaded = payload !== undefined;
-      if (payload) return codec.unpack(payload);
+      const stored = this.remote && (await this.download<T>(key));
+      isDownloaded = stored !== undefined;
+      if (stored) return stored;
       const value = await compute();
       if (unshared.size >= MAX_UNSHARED_COUNT) unshared.clear();
       unshared.add(key);
       return value;
     };
     const { value, isReused } = await this.local.obtain(key, this.link.signal, downloadOrCompute);
-    // A copy, since the packer's buffer is shared.
-    if (remote?.isWritable && unshared.delete(key)) remote.server.upload(key, new Uint8Array(codec.pack(value)));
+    if (this.isWritable && unshared.delete(key)) this.upload(key, value);
     // An upload may fail after its link has ended, and then the next link tells.
-    remote?.lookUps.warn(remote.server.takeNews());
+    this.remote?.lookUps.warn(this.remote.server.takeNews());
     return { value, isReused: isReused || isDownloaded, isDownloaded };
+  }
+
+  /** From the server alone. */
+  async download<T extends object>(key: string): Promise<T | undefined> {
+    const payload = await this.remote?.lookUps.download(key);
+    return payload && codec.unpack(payload);
+  }
+
+  /** To the server alone, if this link may write. It returns at once. */
+  upload(key: string, value: object): void {
+    // A copy, since the packer's buffer is shared.
+    if (this.remote?.isWritable) this.remote.server.upload(key, new Uint8Array(codec.pack(value)));
   }
 }

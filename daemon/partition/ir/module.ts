@@ -1,13 +1,14 @@
 /** Reads a module's text into a summary, for planning, and templates, for making partitions. */
 
 import { basename } from "node:path";
-import { asBuffer, digestOf } from "../../system/bytes.js";
+import { digestOf } from "../../system/bytes.js";
 import { required } from "../../system/collections.js";
 import { NeedsWholeProgram } from "../../system/errors.js";
 import { pooled } from "../../system/pool.js";
 import { isUnstable, stablePartOf } from "../names.js";
 import { type Global, type GlobalFacts, parseGlobal } from "./globals.js";
 import { type ModuleFlag, type NamedMetadata, readNamedMetadata } from "./metadata.js";
+import { moduleSource, outlineOf } from "./outline.js";
 import { callsIndirectly, isForHost, takesAddress } from "./pointers.js";
 import { type ModuleLines, SYMBOL, splitModule } from "./syntax.js";
 import { type ModuleText, type Template, TemplateBuilder } from "./templates.js";
@@ -46,8 +47,6 @@ export interface ModuleSummary {
   readonly structors: readonly Structor[];
 }
 
-/** JavaScript's strings end at 512 MB, and templates are made of several copies. */
-const MAX_TEXT_SIZE = 400 << 20;
 const STRUCTOR = new RegExp(`\\{ i32 (\\d+), [^@}]*(${SYMBOL.source})(?:[^@}]*(${SYMBOL.source}))?`, "g");
 
 function hashOf(name: string): number {
@@ -201,15 +200,10 @@ class ModuleReader {
   }
 }
 
-/** Of all the text but what clang derives from the checkout's folder and keeps out of debug metadata. */
-function debugDigestOf(text: string): string {
-  return /!(Generic)?DI/.test(text) ? digestOf(text.replace(/^source_filename .*|@__hip_cuid_[0-9a-f]+/gm, "")) : "";
-}
-
 export function readModule(text: Uint8Array): { summary: ModuleSummary; text: ModuleText } {
-  if (text.length > MAX_TEXT_SIZE) throw new NeedsWholeProgram(`its IR is larger than ${MAX_TEXT_SIZE >> 20} MB`);
-  const source = asBuffer(text).toString("latin1");
-  return new ModuleReader(splitModule(source), debugDigestOf(source)).read();
+  const source = moduleSource(text);
+  const debugDigest = /!(Generic)?DI/.test(source) ? outlineOf(source).digest : "";
+  return new ModuleReader(splitModule(source), debugDigest).read();
 }
 
 export const readModuleInPool = pooled(import.meta.url, readModule);
