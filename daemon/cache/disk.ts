@@ -11,7 +11,7 @@ import * as fs from "node:fs";
 import { dirname } from "node:path";
 import { makeFolder, replaceFile, statIfAny } from "../system/files.js";
 import { pooled } from "../system/pool.js";
-import { CACHE_VERSION, entryHeader, entryPayload } from "./entry.js";
+import { CACHE_VERSION, entryHeader, entryPayload, HEADER_SIZE } from "./entry.js";
 
 export interface StoredEntry {
   readonly key: string;
@@ -100,33 +100,32 @@ export function trim(folder: string, cap: number): { entries: number; bytes: num
   return { entries, bytes };
 }
 
-function recordGrowth(folder: string, bytes: number, cap: number): void {
-  attempt(() => fs.appendFileSync(`${folder}/usage`, `${bytes}\n`));
+function mayExceed(folder: string, cap: number): boolean {
   const ledger = attempt(() => fs.readFileSync(`${folder}/usage`, "latin1")) ?? "";
   const lines = ledger.slice(1).split("\n");
   const estimate = lines.reduce((sum, line) => sum + Number(line), 0);
   // Only a count writes the "=", so a ledger without one has lost its beginning.
-  if (!ledger.startsWith("=") || lines.length > MAX_USAGE_LINES || !(estimate <= cap)) trim(folder, cap);
+  return !ledger.startsWith("=") || lines.length > MAX_USAGE_LINES || !(estimate <= cap);
 }
 
 /** Stores `entries` and marks `usedKeys` as used. Returns how many entries could not be written. */
 export function writeEntries(folder: string, entries: StoredEntry[], usedKeys: string[], cap: number): number {
   for (const key of usedKeys) touch(pathOf(folder, key));
-  let growth = 0;
+  const roomOf = ({ payload }: StoredEntry): number => roomFor(HEADER_SIZE + payload.length);
+  const fitting = entries.filter((entry) => roomOf(entry) <= cap * TRIMMED_SHARE);
+  if (fitting.length === 0) return 0;
+  // Noted first, so that a process that is killed leaves the estimate too high, and never too low.
+  attempt(() => fs.appendFileSync(`${folder}/usage`, `${fitting.reduce((sum, entry) => sum + roomOf(entry), 0)}\n`));
   let failures = 0;
-  for (const { key, payload } of entries) {
-    const pieces = [entryHeader(key, payload), payload] as const;
-    const room = roomFor(pieces[0].length + payload.length);
-    if (room > cap * TRIMMED_SHARE) continue;
+  for (const { key, payload } of fitting) {
     try {
       makeFolder(dirname(pathOf(folder, key)));
-      replaceFile(pathOf(folder, key), pieces);
-      growth += room;
+      replaceFile(pathOf(folder, key), [entryHeader(key, payload), payload]);
     } catch {
       failures++;
     }
   }
-  if (growth > 0) recordGrowth(folder, growth, cap);
+  if (mayExceed(folder, cap)) trim(folder, cap);
   return failures;
 }
 

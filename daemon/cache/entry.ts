@@ -11,7 +11,7 @@ import { asBuffer } from "../system/bytes.js";
 export const CACHE_VERSION = 1;
 
 const PREFIX = Buffer.from([...Buffer.from("OFLK"), CACHE_VERSION, 0, 0, 0]);
-const HEADER_SIZE = PREFIX.length + 32;
+export const HEADER_SIZE = PREFIX.length + 32;
 
 export function entryHeader(key: string, payload: Uint8Array): Buffer {
   return Buffer.concat([PREFIX, createHash("sha256").update(key).update(payload).digest()]);

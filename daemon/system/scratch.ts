@@ -43,6 +43,6 @@ export class Scratch {
   }
 
   remove(): void {
-    if (this.root) rmSync(this.root, { recursive: true, force: true });
+    if (this.root) rmSync(this.root, { recursive: true, force: true, maxRetries: 3 });
   }
 }

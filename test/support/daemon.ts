@@ -6,6 +6,9 @@ import type { Status } from "../../client/methods.js";
 import { hostOpenMp } from "./languages.js";
 import { OFFLINK, type RunOptions, type Sandbox, type Words } from "./sandbox.js";
 
+const POLL_MS = 20;
+const MAX_POLL_COUNT = 6_000;
+
 export const LANGUAGE = hostOpenMp("-O1 -foffload-lto");
 export const NO_DAEMON = { env: { OFFLINK_DAEMON: "0" } };
 
@@ -42,8 +45,8 @@ export async function setFactor(sandbox: Sandbox, name: string, factor: number):
 }
 
 /** Polls until `probe` gives something truthy. The limit only turns a hang into a message. */
-export async function until<T>(what: string, probe: () => T | Promise<T>, limitMs = 120_000): Promise<NonNullable<T>> {
-  for (const start = Date.now(); Date.now() - start < limitMs; await sleep(20)) {
+export async function until<T>(what: string, probe: () => T | Promise<T>): Promise<NonNullable<T>> {
+  for (let count = 0; count < MAX_POLL_COUNT; count++, await sleep(POLL_MS)) {
     const value = await probe();
     if (value) return value;
   }
