@@ -188,6 +188,14 @@ describe("entries", () => {
     expect(await isReused(project, NO_DAEMON, ...linkLine())).toBe(true);
   });
 
+  test("share no storage with an output, which its user may change", async () => {
+    const project = await compileProgram(new Project());
+    await project.linkWith(NO_DAEMON, ...linkLine());
+    fs.writeFileSync(project.path("app"), Buffer.alloc(project.read("app").length), { flag: "r+" });
+    expect(await isReused(project, NO_DAEMON, ...linkLine())).toBe(true);
+    expect(await project.run("./app")).toBe("3 4");
+  });
+
   test("the folder never stays over its cap, whatever is stored", () => {
     const project = new Project();
     const batches = fc.array(fc.array(fc.tuple(fc.nat(30), fc.nat(40_000)), { maxLength: 6 }), { maxLength: 12 });

@@ -14,6 +14,7 @@ import {
   serversOf,
   setFactor,
   signalIfAlive,
+  startDaemon,
   statusOf,
   until,
 } from "./support/daemon.js";
@@ -79,6 +80,20 @@ describe("a process is killed", () => {
     expect(await result).toMatchObject({ status: 1, stderr: expect.stringContaining("ld.lld was killed by signal 9") });
     expect([project.exists("app"), project.leftovers()]).toEqual([false, []]);
   });
+});
+
+test("a daemon that stays silent costs one wait, is replaced, and leaves when it wakes", async () => {
+  const project = await compileProgram(new Project());
+  const { pid } = await startDaemon(project);
+  process.kill(pid, "SIGSTOP");
+  try {
+    await expectRightLink(project, project.tryLink({}, ...linkLine()), "3 4");
+    expect([null, pid]).not.toContain(await project.daemonPid());
+  } finally {
+    process.kill(pid, "SIGCONT");
+  }
+  await until("the first has left", () => !isAlive(pid));
+  expect((await statusOf(project)).running).toBe(true);
 });
 
 describe("Ctrl-C", () => {

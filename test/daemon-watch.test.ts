@@ -1,4 +1,5 @@
 import * as fs from "node:fs";
+import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { LoadMeter } from "../dist/daemon/system/cores.js";
@@ -126,6 +127,19 @@ describe("working ahead", () => {
     for (const pid of frozen) signalIfAlive(pid, "SIGCONT");
     await link;
     expect(await project.run("./app")).toBe("7 4");
+  });
+
+  test("the next daemon clears up after one that was killed during a guess", async () => {
+    const project = await watchedProject();
+    const frozen = await stuckGuess(project);
+    const { pid, socket } = await statusOf(project);
+    const temporaries = () => fs.readdirSync(dirname(socket)).filter((name) => name.endsWith(".tmp"));
+    expect(temporaries()).toHaveLength(1);
+    process.kill(pid, "SIGKILL");
+    await until("all have ended", () => ![pid, ...frozen].some(isAlive));
+    await startDaemon(project);
+    await project.offlink("stop");
+    expect([temporaries(), project.leftovers()]).toEqual([[], []]);
   });
 
   test("a link takes over work in flight, and does not repeat it", async () => {

@@ -110,6 +110,16 @@ Descriptor connect_or_start(const Installation &installation, const std::string 
   return Descriptor();
 }
 
+ino_t socket_inode(const std::string &address) {
+  struct stat status {};
+  return stat((address + ".sock").c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
+void abandon_daemon(const std::string &address, ino_t socket) {
+  if (socket == 0 || socket_inode(address) != socket) return;
+  for (const char *ending : {".lock", ".sock"}) unlink((address + ending).c_str());
+}
+
 Child::Child(const Installation &installation) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)

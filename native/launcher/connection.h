@@ -11,6 +11,13 @@ Descriptor connect_to_daemon(const std::string &address);
 // The same, but starts the daemon where none runs.
 Descriptor connect_or_start(const Installation &installation, const std::string &address);
 
+// Tells a daemon's socket from its successor's. 0 if there is none.
+ino_t socket_inode(const std::string &address);
+
+// Frees the address of a stuck daemon, so that only the clients that already wait lose time to it.
+// If it wakes, it finds its socket gone and leaves.
+void abandon_daemon(const std::string &address, ino_t socket);
+
 // The daemon's code in a child process that serves one connection.
 class Child {
 public:

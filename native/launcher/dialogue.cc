@@ -95,11 +95,12 @@ struct Leftovers {
 
 Outcome converse(int socket, const std::vector<std::string> &argv, bool may_start_daemon) {
   Leftovers leftovers;
-  bool is_repeatable = true;
+  bool is_repeatable = true, has_heard = false;
   describe_request(argv, may_start_daemon).send(socket);
 
   // A reply that cannot be sent needs no handling: the next receive fails too.
-  while (const auto message = wire::Message::receive(socket)) {
+  for (errno = 0; const auto message = wire::Message::receive(socket); errno = 0) {
+    has_heard = true;
     const std::string &type = message->string("type");
     if (type == "exit") return {Outcome::Exit, static_cast<int>(message->number("status"))};
     if (type == "exec") return {Outcome::Exec, 0, message->strings("argv")};
@@ -123,7 +124,9 @@ Outcome converse(int socket, const std::vector<std::string> &argv, bool may_star
     }
   }
   if (!is_repeatable) throw std::runtime_error("the daemon ended in the middle of its answer; run the command again");
-  return {Outcome::Lost};
+  if (errno == EAGAIN) return {Outcome::Silent};
+  // A daemon on its way out drops the clients that it has not yet served.
+  return {has_heard ? Outcome::Lost : Outcome::Retired};
 }
 
 } // namespace offlink

@@ -12,7 +12,9 @@ struct Outcome {
     Exec,
     // The daemon went away, and the request can safely be made again.
     Lost,
-    // The daemon did nothing, and has made way for one of our own starting.
+    // The same, but the daemon is still there and says nothing.
+    Silent,
+    // The daemon has gone before it said anything else, so another is worth starting.
     Retired,
   } kind;
   int status = 0;

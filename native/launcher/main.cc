@@ -30,7 +30,12 @@ Outcome ask_daemon(const Installation &installation, const std::vector<std::stri
   if (!address) return {Outcome::Lost};
   const Descriptor connection = is_question ? connect_to_daemon(*address) : connect_or_start(installation, *address);
   if (!connection) return {Outcome::Lost};
+  const ino_t socket = socket_inode(*address);
   const Outcome outcome = converse(connection.get(), argv, !is_question);
+  if (outcome.kind == Outcome::Silent) {
+    abandon_daemon(*address, socket);
+    return {Outcome::Lost};
+  }
   // The connection closes as the daemon's process ends.
   if (argv.size() == 2 && argv[1] == "stop")
     while (wire::Message::receive(connection.get())) {}
@@ -48,7 +53,7 @@ int run(const std::vector<std::string> &argv) {
   Outcome outcome = ask_daemon(installation, argv);
   if (outcome.kind == Outcome::Retired) outcome = ask_daemon(installation, argv);
   if (outcome.kind == Outcome::Lost || outcome.kind == Outcome::Retired) outcome = converse(Child(installation).connection.get(), argv, false);
-  if (outcome.kind == Outcome::Lost) throw std::runtime_error("Node ended without an answer");
+  if (outcome.kind != Outcome::Exit && outcome.kind != Outcome::Exec) throw std::runtime_error("Node ended without an answer");
   if (outcome.kind == Outcome::Exit) return outcome.status;
   execv(outcome.command.at(0).c_str(), c_strings(outcome.command).data());
   throw std::system_error(errno, std::generic_category(), "cannot run " + outcome.command[0]);
