@@ -117,6 +117,35 @@ describe("Ctrl-C", () => {
     await expectRightLink(project, other);
   });
 
+  test("gives make's tokens back", async () => {
+    const project = await compileProgram(new Project());
+    await project.link(...linkLine());
+    await Promise.all([setFactor(project, "f", 5), setFactor(project, "g", 7)]);
+    freezeCodeGenerators(await project.daemonPid());
+    await project.run("mkfifo tokens");
+    const pipe = fs.openSync(project.path("tokens"), fs.constants.O_RDWR | fs.constants.O_NONBLOCK);
+    const peek = (): string => {
+      const bytes = Buffer.alloc(8);
+      try {
+        return bytes.toString("latin1", 0, fs.writeSync(pipe, bytes, 0, fs.readSync(pipe, bytes)));
+      } catch {
+        return "";
+      }
+    };
+    fs.writeSync(pipe, "x");
+    const env = { OFFLINK_JOBS: "2", MAKEFLAGS: `-j2 --jobserver-auth=fifo:${project.path("tokens")}` };
+    const { child, result } = project.start(
+      { env },
+      ["clang++", "-B", BINDIR],
+      ...linkLine("app", "--offload-jobs=jobserver"),
+    );
+    await until("the token is taken", () => peek() === "");
+    process.kill(-child.pid, "SIGINT");
+    await result;
+    expect(peek()).toBe("x");
+    fs.closeSync(pipe);
+  });
+
   test("ends the child of OFFLINK_DAEMON=0 and all that it started", async () => {
     const project = await compileProgram(new Project());
     const linker = new GatedLinker(project);

@@ -8,6 +8,7 @@ import {
   compileProgram,
   GatedLinker,
   isAlive,
+  LANGUAGE,
   linkLine,
   NO_DAEMON,
   nicenessOf,
@@ -18,7 +19,7 @@ import {
   until,
   wrapperArguments,
 } from "./support/daemon.js";
-import { BINDIR, OFFLINK, Project } from "./support/project.js";
+import { BINDIR, OFFLINK, Project, words } from "./support/project.js";
 
 describe("starting and stopping", () => {
   test("the first link starts a daemon, later ones use it, and stop ends it", async () => {
@@ -185,6 +186,23 @@ describe("what the daemon inherits", () => {
       await project.run(["sh", "-c", `umask ${umask}; "$0" extract app -o image`, OFFLINK]);
       expect(fs.statSync(project.path("image")).mode & 0o777).toBe(mode);
     }
+  });
+
+  test("each request has its own terminal, and the host linker has it too", async () => {
+    const project = await compileProgram(new Project());
+    const line = `clang++ -B '${BINDIR}' ${words(linkLine("app", "-Wl,--bad-option")).join(" ")}`;
+    const env = { TERM: "xterm" };
+    const onTerminal = await project.try({ env }, ["script", "-qec", line, "/dev/null"]);
+    const onPipe = await project.try({ env }, ["sh", "-c", line]);
+    expect([onTerminal.stdout.includes("\x1b[0;31merror"), onPipe.stderr.includes("\x1b")]).toEqual([true, false]);
+  });
+
+  test("a path that is not UTF-8 keeps its bytes", async () => {
+    const project = await compileProgram(new Project());
+    const line = `clang++ -B '${BINDIR}' ${words(LANGUAGE.link).join(" ")} main.o g.o`;
+    const script = `name=$(printf 'f\\377'); mv f.o "$name.o"; ${line} "$name.o" -o "$name"; "./$name"`;
+    expect(await project.run(["sh", "-ec", script])).toBe("3 4");
+    expect(JSON.parse(await project.run([OFFLINK], "explain --json")).reason).toContain("not UTF-8");
   });
 
   test("it remembers its Node, so PATH need not hold one", async () => {
