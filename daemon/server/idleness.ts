@@ -1,5 +1,7 @@
 /** What a daemon does as it stays idle for longer and longer. */
 
+import { log } from "../system/log.js";
+
 export interface IdleStage {
   readonly afterMs: number;
   /** `isStillIdle` turns false as soon as new work has begun. */
@@ -29,8 +31,12 @@ export class Idleness {
 
   restart(): void {
     for (const timer of this.timers) clearTimeout(timer);
-    const timers = (this.busyCount > 0 ? [] : this.stages).map(({ afterMs, act }) =>
-      setTimeout(() => act(() => this.timers === timers), Math.min(afterMs, LONGEST_TIMER_MS)),
+    const enter = async ({ act }: IdleStage): Promise<unknown> => act(() => this.timers === timers);
+    const timers: NodeJS.Timeout[] = (this.busyCount > 0 ? [] : this.stages).map((stage) =>
+      setTimeout(
+        () => enter(stage).catch((error) => log(`an idle chore failed: ${error?.stack}`)),
+        Math.min(stage.afterMs, LONGEST_TIMER_MS),
+      ),
     );
     this.timers = timers;
   }
