@@ -1,5 +1,6 @@
 import { setTimeout } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
+import { codeGeneratorsOf } from "./support/daemon.js";
 import { saveImage } from "./support/images.js";
 import { GpuProgram, HIP_22, KERNEL_LANGUAGES, kernel, OPENMP, targetRegion } from "./support/partitioned.js";
 import { BINDIR, words } from "./support/project.js";
@@ -173,7 +174,7 @@ describe("while a code generator works", () => {
     Object.assign(program.env, { TERM: "xterm", OFFLINK_JOBS: "1" });
     await program.relink();
     const daemon = await program.daemonPid();
-    const generator = Number(await program.run(`pgrep -x codegen -P ${daemon}`));
+    const [generator] = codeGeneratorsOf(daemon);
     process.kill(generator, "SIGSTOP");
     await edit(program, "math.cpp", "v / 2", "v / 3");
     const command = words([["clang++", "-B", BINDIR], ...program.linkArguments("app")]);

@@ -3,8 +3,8 @@
 import { basename } from "node:path";
 import { splitWords } from "../inputs/response-files.js";
 import { UserError } from "../system/errors.js";
-import { findProgram, inFolder, realPathIfAny, searchPathOf } from "../system/files.js";
-import { installation } from "../system/installation.js";
+import { findProgram, inFolder, searchPathOf } from "../system/files.js";
+import { isOurLauncher } from "../system/installation.js";
 import { runTool, type Surroundings, succeeded } from "../system/processes.js";
 import { type CommandContext, printJson, printLines } from "./context.js";
 
@@ -71,7 +71,7 @@ async function judge(argv: readonly string[], surroundings: Surroundings): Promi
   const flag = wrapperOf(jobs) ? undefined : await flagThatAddsWrapper(argv, surroundings);
   const wrapper = wrapperOf(flag ? await jobsOf([...argv, flag], surroundings) : jobs);
   if (!wrapper) return { reaches: null, missingFlags: [], notes };
-  const isOurs = realPathIfAny(inFolder(surroundings.cwd, wrapper)) === realPathIfAny(installation.launcher);
+  const isOurs = isOurLauncher(inFolder(surroundings.cwd, wrapper));
   const missingFlags = [...(flag ? [flag] : []), ...(isOurs ? [] : [BINDIR_FLAG])];
   return {
     reaches: missingFlags.length === 0,

@@ -1,7 +1,7 @@
 import { basename, dirname } from "node:path";
 import { Handoff, UserError } from "../system/errors.js";
 import { findProgram, inFolder, realPathIfAny, searchPathOf } from "../system/files.js";
-import { installation } from "../system/installation.js";
+import { isOurLauncher } from "../system/installation.js";
 import { describeFailure, type Surroundings, succeeded } from "../system/processes.js";
 import { type ProbeContext, probe } from "./probe.js";
 import { RELEASES, type Release } from "./releases.js";
@@ -69,5 +69,5 @@ export function findTool(
 
 export function findStockWrapper(clang: string): string | undefined {
   const wrapper = findProgram("clang-linker-wrapper", [dirname(clang)]);
-  return wrapper && realPathIfAny(wrapper) !== realPathIfAny(installation.launcher) ? wrapper : undefined;
+  return wrapper && !isOurLauncher(wrapper) ? wrapper : undefined;
 }

@@ -49,9 +49,11 @@ std::string daemon_name(const Installation &installation) {
   return digits.data();
 }
 
-std::string read_line(FILE *file) {
+// Empty if the file cannot be read.
+std::string first_line(const std::string &path) {
+  const std::unique_ptr<FILE, int (*)(FILE *)> file(fopen(path.c_str(), "re"), fclose);
   std::string line;
-  for (int next; (next = fgetc(file)) != EOF && next != '\n';) line.push_back(static_cast<char>(next));
+  for (int next; file && (next = fgetc(file.get())) != EOF && next != '\n';) line.push_back(static_cast<char>(next));
   return line;
 }
 
@@ -77,11 +79,10 @@ std::string working_folder() {
 Installation Installation::locate() {
   const std::string root = std::filesystem::path(read_link("/proc/self/exe")).parent_path().parent_path();
   const std::string stamp_path = root + "/build/stamp";
-  const std::unique_ptr<FILE, int (*)(FILE *)> stamp(fopen(stamp_path.c_str(), "re"), fclose);
-  if (!stamp) throw std::runtime_error("cannot read " + stamp_path + "; the launcher works only inside its package, so link to it and do not copy it");
   Installation installation;
-  installation.build_id = read_line(stamp.get());
-  installation.node = read_line(stamp.get());
+  installation.build_id = first_line(stamp_path);
+  if (installation.build_id.empty()) throw std::runtime_error("cannot read " + stamp_path + "; the launcher works only inside its package, so link to it and do not copy it");
+  installation.node = first_line(root + "/build/node");
   if (access(installation.node.c_str(), X_OK) != 0) installation.node = "node";
   installation.daemon_script = root + "/dist/daemon/bundle/main.js";
   return installation;
