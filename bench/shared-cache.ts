@@ -7,33 +7,40 @@ import { AMD_ARCHS, LARGE_HIP, Workload } from "./workload.js";
 
 async function measure(first: Workload, second: Workload, nginx: Nginx, results: Results): Promise<void> {
   const reader = { OFFLINK_REMOTE_CACHE: `${nginx.http}/open` };
+  const timeCold = async (workload: Workload, env: Record<string, string>): Promise<number> => {
+    const ms = await workload.timeCold({ env });
+    await workload.sandbox.offlink("stop");
+    return ms;
+  };
   let coldBytes: Buffer | undefined;
+  const timeShared = async (): Promise<number> => {
+    const ms = await timeCold(second, reader);
+    if (!coldBytes?.equals(second.sandbox.read("app"))) throw new Error("the shared cache changed the program");
+    return ms;
+  };
+  const timeAlone = async (): Promise<number> => {
+    const ms = await timeCold(second, {});
+    coldBytes = second.sandbox.read("app");
+    return ms;
+  };
   const times = await race(3, {
-    cold: async () => {
-      const ms = await second.timeCold();
-      coldBytes = second.sandbox.read("app");
-      await second.sandbox.offlink("stop");
-      return ms;
-    },
-    filling: async () => {
+    cold: timeAlone,
+    filling: () => {
       rmSync(nginx.path("store"), { recursive: true, force: true });
-      const ms = await first.timeCold({ env: { ...reader, OFFLINK_REMOTE_WRITE: "1" } });
-      await first.sandbox.offlink("stop");
-      return ms;
+      return timeCold(first, { ...reader, OFFLINK_REMOTE_WRITE: "1" });
     },
-    partitions: async () => {
-      const ms = await second.timeCold({ env: reader });
-      if (!coldBytes?.equals(second.sandbox.read("app"))) throw new Error("the shared cache changed the program");
-      await second.sandbox.offlink("stop");
-      return ms;
-    },
-    images: () => first.timeCold({ env: reader }),
+    shared: timeShared,
   });
   const beside = (name: string, offlinkMs: number): void =>
     results.compare({ name, offlinkMs, baseline: "no shared cache", baselineMs: times.cold });
-  beside("a checkout in another folder, to the bytes of its own cold link", times.partitions);
-  beside("the same objects", times.images);
   beside("the first link, which fills the cache", times.filling);
+  beside("another folder, with the same objects", times.shared);
+
+  // Clang hashes a source's path as it was given, and CMake gives absolute ones.
+  await second.compile(...second.objects.map((object) => second.sandbox.path(object.replace(/o$/, "cpp"))));
+  await timeAlone();
+  beside("another folder, with other unit IDs", (await race(3, { timeShared })).timeShared);
+
   const sizes = nginx.entries().map((path) => statSync(path).size);
   const megabytes = sizes.reduce((sum, size) => sum + size, 0) / 1e6;
   results.note("on the server", `${sizes.length} entries, ${megabytes.toFixed(0)} MB`);

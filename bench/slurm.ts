@@ -46,7 +46,7 @@ async function measure(workload: Workload, slurm: Slurm, results: Results): Prom
   };
   let local: { bytes: Buffer; report: LinkReport } | undefined;
   const samples = { serialMs: [] as number[], dealingMs: [] as number[], shares: [] as number[] };
-  const times = await race(3, {
+  const times = await race(2, {
     local: async () => {
       const ms = await workload.timeCold({ env: { OFFLINK_JOBS: `${2 * workers}` } });
       local = { bytes: sandbox.read("app"), report: await sandbox.explain("app") };
