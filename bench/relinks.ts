@@ -4,13 +4,7 @@ import { type Results, race, type Suite } from "./measure.js";
 import type { Shape } from "./programs.js";
 import { AMD_ARCHS, Workload } from "./workload.js";
 
-export function coldAndEdit(
-  label: string,
-  shape: Shape,
-  archs: string,
-  flags: string,
-  results: Results,
-): Promise<void> {
+function coldAndEdit(label: string, shape: Shape, archs: string, flags: string, results: Results): Promise<void> {
   return Workload.use(shape, archs, flags, async (workload) => {
     const cold = await race(3, { stock: () => workload.timeStock(), offlink: () => workload.timeCold() });
     const beside = { baseline: "stock default", baselineMs: cold.stock };

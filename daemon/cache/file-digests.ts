@@ -15,7 +15,7 @@ const CHUNK_SIZE = 256 << 10;
 /** Smaller files are read again faster than a stored digest is found. */
 const WORTH_STORING_SIZE = 1 << 20;
 
-export function digestFile(path: string): DigestedFile & { size: number } {
+function digestFile(path: string): DigestedFile & { size: number } {
   return blaming(path, () => {
     const fd = openSync(path, "r");
     try {

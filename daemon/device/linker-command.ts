@@ -16,7 +16,7 @@ import type { DeviceGroup, Workshop } from "./workshop.js";
 
 /** Stand for the files of one run, in a command that is the same for every run. */
 export const INPUTS = "<inputs>";
-export const OUTPUT = "<output>";
+const OUTPUT = "<output>";
 
 export interface DeviceCommand {
   readonly family: Family;

@@ -20,7 +20,7 @@ function symbolsOf(image: ImageReference, label: string): LinkerSymbol[] | undef
   return blaming(label, () => readSymbols(rangeOf(readImage(image))));
 }
 
-export function findNeeded(candidates: readonly Candidate[]): boolean[] {
+function findNeeded(candidates: readonly Candidate[]): boolean[] {
   const optional = candidates.map(({ image, label, inclusion }) =>
     inclusion === "always" ? [] : symbolsOf(image, label),
   );
@@ -43,7 +43,7 @@ export function findNeeded(candidates: readonly Candidate[]): boolean[] {
 }
 
 /** Each symbol that no input defines, with the inputs that refer to it. */
-export function findUnresolved(inputs: readonly (ImageReference & { label: string })[]): [string, string[]][] {
+function findUnresolved(inputs: readonly (ImageReference & { label: string })[]): [string, string[]][] {
   const users = new Map<string, string[]>();
   const defined = new Set<string>();
   for (const input of inputs) {

@@ -32,7 +32,7 @@ export function readImage({ digest, location }: ImageReference): Uint8Array {
   return bytes;
 }
 
-export function extractImages(images: readonly (ImageReference & { destination: string })[]): void {
+function extractImages(images: readonly (ImageReference & { destination: string })[]): void {
   for (const image of images) {
     const bytes = readImage(image);
     blaming(`cannot write ${image.destination}`, () => writePieces(image.destination, [bytes]));

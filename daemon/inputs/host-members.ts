@@ -44,11 +44,11 @@ function readSymbolTables(path: string): { digest: string; tables: (PackedSymbol
   return { digest: hash.digest("base64"), tables };
 }
 
-export function digestSymbolTables(paths: string[]): string[] {
+function digestSymbolTables(paths: string[]): string[] {
   return paths.map((path) => readSymbolTables(path).digest);
 }
 
-export function findTakenMembers(sources: SymbolSource[], rules: Rules): TakenMembers {
+function findTakenMembers(sources: SymbolSource[], rules: Rules): TakenMembers {
   const units: (Unit & { file: number; ordinal: number })[] = [];
   for (const [file, { path, digest, ...source }] of sources.entries()) {
     const current = readSymbolTables(path);

@@ -13,7 +13,7 @@ import { pooled } from "../system/pool.js";
 
 type LibraryMember = ImageContents & { readonly member: string | undefined };
 
-export function scanLibraries(paths: string[]): Derived<LibraryMember[]>[] {
+function scanLibraries(paths: string[]): Derived<LibraryMember[]>[] {
   return paths.map((path) => {
     const value: LibraryMember[] = [];
     const fingerprints = walkFile(path, ({ range, fingerprint, member }) =>

@@ -17,7 +17,7 @@ export function kernelSource(name: string, factor: number): string {
 }
 
 /** Prints `f+1 g+1` for the factors f and g of its two kernels. */
-export const PROGRAM = {
+const PROGRAM = {
   "main.c": 'int printf(const char *, ...), f(int), g(int);\nint main() { printf("%d %d", f(1), g(1)); }\n',
   "f.c": kernelSource("f", 2),
   "g.c": kernelSource("g", 3),

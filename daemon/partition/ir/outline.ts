@@ -45,7 +45,7 @@ export function outlineOf(source: string): Outline {
   return { digest: digestOf(pieces.join("") + source.slice(end)), unitIds: [...numbers.keys()] };
 }
 
-export function outlineModule(text: Uint8Array): Outline {
+function outlineModule(text: Uint8Array): Outline {
   return outlineOf(moduleSource(text));
 }
 

@@ -31,7 +31,7 @@ export function takesAddress(user: Global, used: Global, end: number, isHost: bo
  * of a function that the partition has a copy of. Every OpenMP kernel starts with hundreds of
  * both, and most end with none.
  */
-export function findIndirectRoots(text: Uint8Array, roots: readonly string[], kernels: readonly string[]): number[] {
+function findIndirectRoots(text: Uint8Array, roots: readonly string[], kernels: readonly string[]): number[] {
   const lines = splitModule(asBuffer(text).toString("latin1"));
   const globals = new Map(lines.globals.map(parseGlobal).map((global) => [global.reference, global]));
   const [isHost, kernelNames] = [isForHost(lines), new Set(kernels)];
