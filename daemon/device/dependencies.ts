@@ -17,6 +17,7 @@ export interface Dependencies {
   readonly files: readonly DigestedFile[];
   /** Equal for two links only if the same inputs would give them the same image. Where the tools and libraries lie is no part of it. */
   readonly identity: unknown;
+  readonly toolIdentities: readonly (readonly string[])[];
   /** The paths that a whole-program link writes into its image: nvlink records its command line. */
   readonly recordedPaths: readonly string[];
   /** An option whose effect a stored image would not repeat. */
@@ -80,7 +81,7 @@ export async function findDependencies(command: DeviceCommand, shop: Workshop): 
     files.map(({ digest }) => digest),
     LINKER_VARIABLES.map((name) => shop.env[name]),
   ];
-  return { libraries, files, identity, recordedPaths: cuda ? argv.slice(1) : [], sideEffect };
+  return { libraries, files, identity, toolIdentities, recordedPaths: cuda ? argv.slice(1) : [], sideEffect };
 }
 
 /** A library that changed during the link would leave a new image under an old key. */

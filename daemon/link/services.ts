@@ -1,6 +1,7 @@
 import { Cache } from "../cache/cache.js";
 import { releaseCodeGenerators } from "../partition/code-generator.js";
 import { forgetModuleTexts } from "../partition/modules.js";
+import { dismissWaitingLinkers } from "../partition/waiting-linker.js";
 import { finishUploads } from "../remote/server.js";
 import { awaitDepartures } from "../slurm/worker.js";
 import { log } from "../system/log.js";
@@ -57,7 +58,7 @@ export class Services {
 
   /** After a longer while. */
   async rest(isStillIdle: () => boolean): Promise<void> {
-    await releaseCodeGenerators();
+    await Promise.all([releaseCodeGenerators(), dismissWaitingLinkers()]);
     await this.tidy(isStillIdle);
   }
 }

@@ -92,7 +92,10 @@ export class CodeGenerator {
       const frame = encodeFrame(step);
       this.largestStep = Math.max(this.largestStep, frame.length);
       this.waiting.push({ resolve, reject });
+      // Steps that are sent together go in one system call.
+      this.socket.cork();
       this.socket.write(frame);
+      process.nextTick(() => this.socket.uncork());
     });
   }
 

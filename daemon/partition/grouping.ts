@@ -10,7 +10,7 @@ import { formOf, membersOf } from "./contents.js";
 import type { Node, Program } from "./program.js";
 
 /** Weights are in bytes of IR. This is what an empty partition costs. */
-const FIXED_WEIGHT = 2_500;
+const FIXED_WEIGHT = 4_500;
 /** Its own compile unit and types, with debug information. */
 const DEBUG_WEIGHT = 10_000;
 /** The share of a shared function's weight that is repeated when it is inlined, which a whole program does for each call too. */
@@ -20,6 +20,9 @@ const MAX_INLINED_SIZE = 30_000;
 const MAX_INLINED_WEIGHT = 1_500;
 /** Bounds what is repeated to a third of what is not. */
 const OWN_PER_REPEATED = 3;
+
+/** The tree branches first on the hash of the file's name, then on as many bits of the root's. */
+const FILE_BITS = 32;
 
 const MANY = Symbol("reached from several roots");
 
@@ -60,7 +63,7 @@ export class Grouper {
       hasDebugInfo ||= definition.hasDebugInfo;
       const mayBeInlined = inlining === "always" || (inlining !== "never" && definition.size < MAX_INLINED_SIZE);
       const isInlined = form === "known" || (this.isOptimised && mayBeInlined);
-      if (form === "definition" || this.owners.get(node) !== MANY) own += definition.size;
+      if (form === "definition" || this.owners.get(node) !== MANY) own += roughly(definition.size);
       else repeated += isInlined ? Math.min(MAX_INLINED_WEIGHT, INLINED_SHARE * definition.size) : definition.size;
     }
     return own >= OWN_PER_REPEATED * (repeated + (hasDebugInfo ? DEBUG_WEIGHT : 0));
@@ -68,11 +71,24 @@ export class Grouper {
 
   /** Adds the finished groups to `groups`, and returns the roots that are still too few for one. */
   private groupBelow(roots: readonly Node[], depth: number, groups: Node[][]): Node[] {
+    if (depth === FILE_BITS) return this.groupFile(roots, groups);
+    return this.groupHalves(roots, depth, groups);
+  }
+
+  /** What is left over stays in its file, where a change in it disturbs no other. */
+  private groupFile(roots: readonly Node[], groups: Node[][]): Node[] {
+    const countBefore = groups.length;
+    const rest = this.groupHalves(roots, FILE_BITS, groups);
+    if (groups.length > countBefore) groups.at(-1)?.push(...rest.splice(0));
+    return rest;
+  }
+
+  private groupHalves(roots: readonly Node[], depth: number, groups: Node[][]): Node[] {
     let rest = [...roots];
     if (roots.length > 1) {
       const firstOne = roots.findIndex((root) => bitOf(root, depth));
       // Roots whose hashes are equal to the last bit are split by position.
-      const middle = depth < 64 ? Math.max(firstOne, 0) : roots.length >> 1;
+      const middle = depth < 2 * FILE_BITS ? Math.max(firstOne, 0) : roots.length >> 1;
       if (middle === 0) return this.groupBelow(roots, depth + 1, groups);
       const halves = [roots.slice(0, middle), roots.slice(middle)].map((half) =>
         this.groupBelow(half, depth + 1, groups),
@@ -86,8 +102,13 @@ export class Grouper {
   }
 }
 
+/** To the nearest power of two, so that few edits change a weight and with it the groups. */
+function roughly(size: number): number {
+  return 2 ** Math.round(Math.log2(size + 1));
+}
+
 function bitOf({ summary, entity }: Node, depth: number): boolean {
-  return ((required(depth < 32 ? summary.nameHash : entity.nameHash) >>> (31 - (depth % 32))) & 1) === 1;
+  return ((required(depth < FILE_BITS ? summary.nameHash : entity.nameHash) >>> (31 - (depth % 32))) & 1) === 1;
 }
 
 export function inHashOrder(nodes: readonly Node[]): Node[] {

@@ -1,5 +1,6 @@
 /** What a whole-program link would merge from every module, and so what every partition must have. */
 
+import { digestOf } from "../system/bytes.js";
 import { groupBy, required, unique } from "../system/collections.js";
 import { NeedsWholeProgram } from "../system/errors.js";
 import { compareText } from "../system/text.js";
@@ -12,6 +13,7 @@ export interface Header {
   readonly notes: Blueprint["notes"];
   /** Only for partitions with debug information, so that building one file with -g recompiles no other. */
   readonly debugNotes: Blueprint["notes"];
+  readonly digest: string;
 }
 
 const TAKES_MAXIMUM = 7;
@@ -61,5 +63,6 @@ export function mergeHeaders(summaries: readonly ModuleSummary[]): Header {
     );
   const notes = new Map(summaries.flatMap((summary) => summary.notes).map((note) => [note.join(" "), note]));
   const sortedNotes = [...notes].sort(([a], [b]) => compareText(a, b)).map(([, note]) => note);
-  return { target, notes: [...flagNotes(false), ...sortedNotes], debugNotes: flagNotes(true) };
+  const header = { target, notes: [...flagNotes(false), ...sortedNotes], debugNotes: flagNotes(true) };
+  return { ...header, digest: digestOf(JSON.stringify(header)) };
 }

@@ -1,6 +1,6 @@
 /** Reads the device linker's command for how it would generate code, and refuses what partitions cannot honour. */
 
-import { type DeviceCommand, INPUTS } from "../device/linker-command.js";
+import type { DeviceCommand } from "../device/linker-command.js";
 import type { LinkerOption } from "../inputs/linker-options.js";
 import { NeedsWholeProgram } from "../system/errors.js";
 import type { Toolchain } from "../toolchain/toolchain.js";
@@ -57,14 +57,4 @@ export function readCodeOptions({ line, family }: DeviceCommand, toolchain: Tool
   // Of all the linkers, clang-nvlink-wrapper alone leaves this vectoriser off.
   if (family === "nvptx" && !toolchain.hasLtoInWrapper) options.llvmOptions.unshift("-vectorize-slp=false");
   return options;
-}
-
-/** The command that links the finished objects. A GPU's libraries are bitcode, and the partitions hold what they need of them. */
-export function finalLinkCommand({ line, family, cuda }: DeviceCommand): string[] {
-  const isKept = ({ name, value }: LinkerOption): boolean => {
-    if (name === "" && value === INPUTS) return true;
-    if (cuda) return ["output", "arch", "g", "debug", "v"].includes(name);
-    return family === "host" || (name !== "" && name !== "library");
-  };
-  return [cuda?.nvlink ?? line.linker, ...line.options.filter(isKept).flatMap(({ words }) => words)];
 }

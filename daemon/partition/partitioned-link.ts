@@ -4,28 +4,27 @@ import type { RecompiledReport } from "../../client/report.js";
 import { cacheKey } from "../cache/cache.js";
 import { digestOfFile } from "../cache/file-digests.js";
 import type { Dependencies } from "../device/dependencies.js";
-import { type DeviceCommand, withFiles } from "../device/linker-command.js";
+import type { DeviceCommand } from "../device/linker-command.js";
 import type { LinkedImage } from "../device/whole-program.js";
-import { Workbench } from "../device/workbench.js";
 import type { DeviceGroup, DeviceInput, Workshop } from "../device/workshop.js";
 import { rangeOf } from "../images/range.js";
 import { readSymbols } from "../images/symbols.js";
 import { readImageInPool } from "../inputs/extract.js";
-import { needsResponseFile } from "../inputs/response-files.js";
-import { Chunks } from "../system/bytes.js";
+import { digestOf } from "../system/bytes.js";
 import { allInOrder, required } from "../system/collections.js";
 import { NeedsWholeProgram } from "../system/errors.js";
 import { nameOf } from "../targets/target.js";
 import { findLibLlvm, identifyTool } from "../toolchain/tool-identity.js";
 import { type Compiled, type Compiler, type KeepStage, taskOf } from "./compile.js";
 import { type Equipment, type Executor, localExecutor } from "./executor.js";
+import { FinalLink } from "./final-link.js";
 import { finishObject } from "./finish-object.js";
 import { mergeHeaders } from "./header.js";
-import { renderPartitionInPool } from "./ir/render.js";
+import { renderPartition, renderPartitionInPool } from "./ir/render.js";
 import { withLibraryMembers } from "./libraries.js";
 import { ModuleLoader } from "./modules.js";
 import { withRealNames } from "./names.js";
-import { finalLinkCommand, readCodeOptions } from "./options.js";
+import { readCodeOptions } from "./options.js";
 import { type Partition, planPartitions } from "./plan.js";
 import { type Program, type ProgramInput, resolveProgram } from "./program.js";
 import type { Recipe } from "./recipe.js";
@@ -40,6 +39,9 @@ export interface PartitionedImage extends LinkedImage {
   /** The kernels that had to go together, since they use function pointers or meet machine code. */
   readonly sharedKernels: readonly string[];
 }
+
+/** In bytes of IR. Rendering less takes the event loop no longer than handing it to the pool would. */
+const MAX_QUICK_SIZE = 64 << 10;
 
 export async function findCompiler(command: DeviceCommand, shop: Workshop): Promise<Compiler> {
   const options = readCodeOptions(command, shop.toolchain);
@@ -56,21 +58,6 @@ export async function findCompiler(command: DeviceCommand, shop: Workshop): Prom
 
 function realName(name: string): string {
   return Buffer.from(name, "latin1").toString();
-}
-
-/** One file is written much faster than hundreds. No linker needs an index for `--whole-archive`. */
-function archiveOf(members: readonly (readonly Uint8Array[])[]): Uint8Array[] {
-  const archive = new Chunks();
-  archive.append([Buffer.from("!<arch>\n")]);
-  for (const [index, pieces] of members.entries()) {
-    const size = pieces.reduce((sum, piece) => sum + piece.length, 0);
-    archive.append([
-      Buffer.from(`${`p${index}.o/`.padEnd(16)}${"0".padEnd(12)}0     0     644     ${`${size}`.padEnd(10)}\`\n`),
-      ...pieces,
-    ]);
-    archive.append([], 2);
-  }
-  return archive.pieces;
 }
 
 export class PartitionedLink {
@@ -96,7 +83,9 @@ export class PartitionedLink {
   }
 
   /** All but the last link, which is as far as work ahead goes. */
-  async compileAll(dependencies: Dependencies): Promise<{ program: Program; partitions: Partition[] }> {
+  async compileAll(
+    dependencies: Dependencies,
+  ): Promise<{ program: Program; partitions: Partition[]; finalLink: FinalLink }> {
     const { shop, command, compiler, target } = this;
     const { options, ptxas, generation } = compiler;
     const ptxasIdentity = ptxas && (await identifyTool(required(ptxas[0]), shop));
@@ -108,25 +97,25 @@ export class PartitionedLink {
     const files = dependencies.files.filter(({ fingerprint }) => !libraries.has(fingerprint.path));
     const optionFiles = files.map(({ digest }) => digest);
     this.equipment = { ptxasIdentity, files };
-    this.compilerKey = cacheKey("compiler", generation.digest, options, assembler, optionFiles);
+    this.compilerKey = cacheKey("partitions", generation.digest, options, assembler, optionFiles);
 
+    const finalLink = new FinalLink(this.inputs, command, dependencies, shop);
+    finalLink.prepare();
     const inputs = await shop.timeline.step("read modules", () => this.readInputs(), target);
     const program = resolveProgram(inputs, command.family);
     const plan = (): Promise<Partition[]> =>
       planPartitions(program, mergeHeaders(program.summaries), options.optimisationLevel > 0, (recipe) =>
         this.obtain(recipe),
       );
-    return { program, partitions: await shop.timeline.step("compile partitions", plan, target) };
+    return { program, finalLink, partitions: await shop.timeline.step("compile partitions", plan, target) };
   }
 
   async run(dependencies: Dependencies): Promise<PartitionedImage> {
     const { shop, target } = this;
-    const { program, partitions } = await this.compileAll(dependencies);
-    const image = await shop.timeline.step(
-      "link partitions",
-      () => this.link(partitions, program.structors.length > 0),
-      target,
-    );
+    const { program, partitions, finalLink } = await this.compileAll(dependencies);
+    const link = (): Promise<LinkedImage> =>
+      finalLink.run(partitions.map((partition) => this.finish(partition, program)));
+    const image = await shop.timeline.step("link partitions", link, target);
 
     const warnings = partitions
       .map(({ recipe, compiled }) => withRealNames(compiled.warnings, recipe.realNames))
@@ -151,7 +140,7 @@ export class PartitionedLink {
   private async obtain(recipe: Recipe): Promise<Compiled> {
     const { shared, keep } = this.shop;
     if (keep) return this.compile(recipe, (extension, bytes) => keep(`${this.stemOf(recipe)}.${extension}`, [bytes]));
-    const key = cacheKey("partition", this.compilerKey, recipe.digest);
+    const key = digestOf(this.compilerKey + recipe.digest);
     const { value, isDownloaded } = await shared.obtain(key, () => this.compile(recipe, undefined));
     if (isDownloaded && "object" in value) this.downloadedCount++;
     return value;
@@ -165,10 +154,12 @@ export class PartitionedLink {
     const { prologue, notes, slices, plan, size } = recipe;
     const inputs = recipe.inputs.map((position) => required(this.inputs[position]));
     const modules = await allInOrder(inputs.map((input) => this.loader.textOf(input)));
+    const isQuick = size < MAX_QUICK_SIZE && !recipe.hasDebugInfo;
+    const render = isQuick ? renderPartition : renderPartitionInPool;
     const { compiled, durationMs, node } = await this.executor.compile({
       ...{ keep, compiler: this.compiler, equipment: this.equipment },
       demand: { cost: size, memory: (50 << 20) + 50 * size },
-      prepare: async () => taskOf(recipe, await renderPartitionInPool({ prologue, notes, slices, modules })),
+      prepare: async () => taskOf(recipe, await render({ prologue, notes, slices, modules })),
     });
     const hasCode = plan.roots.some(({ entity }) => entity.kind === "kernel" || entity.kind === "function");
     if ("object" in compiled) {
@@ -183,34 +174,9 @@ export class PartitionedLink {
     return compiled;
   }
 
-  private link(partitions: readonly Partition[], hasStructors: boolean): Promise<LinkedImage> {
-    const { shop, command } = this;
-    const objects = partitions.map(({ recipe, compiled }) => {
-      const pieces = finishObject(compiled.object, recipe.realNames, hasStructors && recipe.plan.isShared);
-      shop.keep?.(`${this.stemOf(recipe)}.${command.cuda ? "cubin" : "o"}`, pieces);
-      return pieces;
-    });
-    const size = partitions.reduce((sum, { compiled }) => sum + compiled.object.length, 0);
-    const link = async (bench: Workbench): Promise<LinkedImage> => {
-      const machineCode = await bench.extract(
-        this.inputs,
-        ({ format }) => format !== "bitcode",
-        command.cuda ? "cubin" : "o",
-      );
-      const argv = finalLinkCommand(command);
-      if (command.cuda) {
-        // nvlink reads no archive of cubins, and records the names that it is given.
-        const paths = [...objects.map((pieces, index) => bench.write(`p${index}.cubin`, pieces)), ...machineCode];
-        const names = paths.map((path) => path.slice(bench.folder.length + 1));
-        const isLong = needsResponseFile([...argv, ...names]);
-        if (isLong) bench.write("cubins", [Buffer.from(names.join("\n"))]);
-        await bench.run(withFiles(argv, isLong ? ["--options-file", "cubins"] : names, "image"), bench.folder);
-      } else {
-        const archive = ["--whole-archive", bench.write("partitions.a", archiveOf(objects)), "--no-whole-archive"];
-        await bench.run(withFiles(argv, [...archive, ...machineCode], bench.path("image")));
-      }
-      return { bytes: bench.read("image"), output: bench.output };
-    };
-    return shop.lane.run({ cost: size, memory: (50 << 20) + 4 * size }, () => Workbench.use(shop, link));
+  private finish({ recipe, compiled }: Partition, { structors }: Program): Uint8Array[] {
+    const pieces = finishObject(compiled.object, recipe.realNames, structors.length > 0 && recipe.plan.isShared);
+    this.shop.keep?.(`${this.stemOf(recipe)}.${this.command.cuda ? "cubin" : "o"}`, pieces);
+    return pieces;
   }
 }

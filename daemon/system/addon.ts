@@ -95,6 +95,8 @@ interface Addon {
   /** For each path: device, inode, size, and seconds and nanoseconds of mtime and ctime. Zeros for a missing file. */
   statAll(paths: readonly string[]): Float64Array;
   socketPair(): [number, number];
+  /** The end to read, then the end to write. */
+  pipe(): [number, number];
   memoryFile(): number;
   peerIsSameUser(socket: number): boolean;
   trimHeap(): void;

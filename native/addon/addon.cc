@@ -12,11 +12,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <fcntl.h>
 #include <malloc.h>
 #include <memory>
 #include <napi.h>
 #include <sys/mman.h>
 #include <system_error>
+#include <unistd.h>
 
 namespace offlink {
 namespace {
@@ -227,6 +229,12 @@ Napi::Value make_socket_pair(Arguments info) {
   return to_array(info.Env(), ends, std::identity());
 }
 
+Napi::Value make_pipe(Arguments info) {
+  std::array<int, 2> ends{};
+  checked(pipe2(ends.data(), O_CLOEXEC));
+  return to_array(info.Env(), ends, std::identity());
+}
+
 Napi::Value make_memory_file(Arguments info) {
   return Napi::Number::New(info.Env(), checked(memfd_create("offlink", MFD_CLOEXEC)));
 }
@@ -275,6 +283,7 @@ Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   exports.Set("reap", Napi::Function::New<guarded<reap_child>>(env));
   exports.Set("statAll", Napi::Function::New<guarded<stat_paths>>(env));
   exports.Set("socketPair", Napi::Function::New<guarded<make_socket_pair>>(env));
+  exports.Set("pipe", Napi::Function::New<guarded<make_pipe>>(env));
   exports.Set("memoryFile", Napi::Function::New<guarded<make_memory_file>>(env));
   exports.Set("peerIsSameUser", Napi::Function::New<guarded<check_peer>>(env));
   exports.Set("trimHeap", Napi::Function::New<guarded<trim_heap>>(env));

@@ -37,12 +37,14 @@ export const NVIDIA = available(vendor("CUDA", 22, "sm_80"), vendor("CUDA", 19, 
 export const KERNEL_LANGUAGES = [...AMD, ...NVIDIA];
 export const OPENMP = available(vendor("OpenMP", 19, "gfx90a"), vendor("OpenMP", 19, "sm_80"));
 
-/** BULK is enough arithmetic on `v` that a kernel earns a partition of its own. BALLAST is enough with -g too. */
+const weight = (count: number) => `asm volatile("// ${"weighs much and compiles at once ".repeat(count)}");`;
+
+/** BULK is enough work on `v` that a kernel earns a partition of its own. BALLAST is enough with -g too. */
 const PRELUDE = `
 #define MIX v = (v ^ (v >> 7)) * 2654435761u + 1; v += v >> 11;
 #define MIX8 MIX MIX MIX MIX MIX MIX MIX MIX
-#define BULK MIX8 MIX8 MIX8 MIX8 MIX8 MIX8 MIX8 MIX8
-#define BALLAST asm volatile("// ${"weighs much and compiles at once ".repeat(1500)}");
+#define BULK MIX8 MIX8 MIX8 MIX8 MIX8 MIX8 MIX8 MIX8 ${weight(400)}
+#define BALLAST ${weight(1500)}
 `;
 
 export function kernel(name: string, statements = "", attributes = ""): string {

@@ -172,6 +172,6 @@ int main() {
 
   private newKernel(): Kernel {
     const statements = Array.from({ length: 2 + this.random.below(4) }, () => statement(this.random));
-    return { id: this.kernelCount++, statements, bulk: 4 + this.random.below(12) };
+    return { id: this.kernelCount++, statements, bulk: 8 + this.random.below(20) };
   }
 }

@@ -1,0 +1,100 @@
+/**
+ * lld takes twice as long to load as to link a GPU image from its partitions. So one is started
+ * early, with a pipe for its first input. It waits there until the pipe is closed, takes that for an
+ * empty linker script, and goes on to files in memory that have been filled meanwhile.
+ */
+
+import { closeSync, fstatSync, readFileSync, readlinkSync } from "node:fs";
+import { withFiles } from "../device/linker-command.js";
+import { addon } from "../system/addon.js";
+import { writePieces } from "../system/files.js";
+import { type Child, type Surroundings, startChild, succeeded } from "../system/processes.js";
+
+export interface LinkerRequest {
+  /** It names no file but the linker, so the folder does not matter. */
+  readonly argv: readonly string[];
+  /** Changes with the linker's contents. */
+  readonly identity: unknown;
+  readonly env: Surroundings["env"];
+}
+
+/** What of the environment reaches such a link. */
+const VARIABLES = ["LD_LIBRARY_PATH", "LLD_VERSION"];
+
+function pathOf(fd: number): string {
+  return `/proc/${readlinkSync("/proc/self")}/fd/${fd}`;
+}
+
+function kindOf({ argv, identity, env }: LinkerRequest): string {
+  return JSON.stringify([argv, identity, VARIABLES.map((name) => env[name])]);
+}
+
+class WaitingLinker {
+  readonly kind: string;
+  private readonly child: Child;
+  private readonly gate: number;
+  private readonly files = { archive: addon.memoryFile(), image: addon.memoryFile(), messages: addon.memoryFile() };
+
+  constructor(request: LinkerRequest) {
+    const { archive, image, messages } = this.files;
+    const [theirs, ours] = addon.pipe();
+    const argv = withFiles(request.argv, ["/proc/self/fd/0", "--whole-archive", pathOf(archive)], "-");
+    const env = Object.fromEntries(VARIABLES.map((name) => [name, request.env[name]]));
+    [this.kind, this.gate] = [kindOf(request), ours];
+    try {
+      this.child = startChild(argv, { cwd: "/", env }, [theirs, image, messages]);
+    } catch (error) {
+      for (const fd of [ours, ...Object.values(this.files)]) closeSync(fd);
+      throw error;
+    } finally {
+      closeSync(theirs);
+    }
+  }
+
+  async link(archive: readonly Uint8Array[], signal: AbortSignal): Promise<Buffer | undefined> {
+    try {
+      writePieces(pathOf(this.files.archive), archive);
+    } catch {
+      this.child.kill();
+    }
+    closeSync(this.gate);
+    signal.addEventListener("abort", this.child.kill);
+    const isClean = succeeded(await this.child.ended) && fstatSync(this.files.messages).size === 0;
+    signal.removeEventListener("abort", this.child.kill);
+    const image = isClean ? readFileSync(pathOf(this.files.image)) : undefined;
+    for (const fd of Object.values(this.files)) closeSync(fd);
+    return image;
+  }
+
+  async dismiss(): Promise<void> {
+    this.child.kill();
+    await this.child.ended;
+    for (const fd of [this.gate, ...Object.values(this.files)]) closeSync(fd);
+  }
+}
+
+let waiting: WaitingLinker[] = [];
+
+/** Starts one more, unless `most` are waiting for such a link already. */
+export function startWaitingLinker(request: LinkerRequest, most: number): void {
+  const kind = kindOf(request);
+  if (waiting.filter((linker) => linker.kind === kind).length >= most) return;
+  waiting.push(new WaitingLinker(request));
+  while (waiting.length > most) waiting.shift()?.dismiss();
+}
+
+/** Gives nothing if the linker failed or had something to say, which an ordinary run then tells in the user's terms. */
+export function linkAtOnce(
+  request: LinkerRequest,
+  archive: readonly Uint8Array[],
+  signal: AbortSignal,
+): Promise<Buffer | undefined> {
+  const kind = kindOf(request);
+  const linker = waiting.find((candidate) => candidate.kind === kind) ?? new WaitingLinker(request);
+  waiting = waiting.filter((other) => other !== linker);
+  return linker.link(archive, signal);
+}
+
+export async function dismissWaitingLinkers(): Promise<void> {
+  await Promise.all(waiting.splice(0).map((linker) => linker.dismiss()));
+}
