@@ -25,6 +25,7 @@ import { withLibraryMembers } from "./libraries.js";
 import { ModuleLoader } from "./modules.js";
 import { withRealNames } from "./names.js";
 import { readCodeOptions } from "./options.js";
+import { type NewPartitionSet, obtainPartitionSet, type Part } from "./partition-set.js";
 import { type Partition, planPartitions } from "./plan.js";
 import { type Program, type ProgramInput, resolveProgram } from "./program.js";
 import type { Recipe } from "./recipe.js";
@@ -67,6 +68,7 @@ export class PartitionedLink {
   private readonly shop: Workshop;
   private readonly target: string;
   private inputs: readonly DeviceInput[];
+  private hasLibraryMembers = false;
   private compilerKey = "";
   private equipment: Equipment = { ptxasIdentity: undefined, files: [] };
 
@@ -83,9 +85,7 @@ export class PartitionedLink {
   }
 
   /** All but the last link, which is as far as work ahead goes. */
-  async compileAll(
-    dependencies: Dependencies,
-  ): Promise<{ program: Program; partitions: Partition[]; finalLink: FinalLink }> {
+  async compileAll(dependencies: Dependencies): Promise<{ program: Program; partitions: Partition[] }> {
     const { shop, command, compiler, target } = this;
     const { options, ptxas, generation } = compiler;
     const ptxasIdentity = ptxas && (await identifyTool(required(ptxas[0]), shop));
@@ -99,36 +99,51 @@ export class PartitionedLink {
     this.equipment = { ptxasIdentity, files };
     this.compilerKey = cacheKey("partitions", generation.digest, options, assembler, optionFiles);
 
-    const finalLink = new FinalLink(this.inputs, command, dependencies, shop);
-    finalLink.prepare();
+    new FinalLink(this.inputs, command, dependencies, shop).prepare();
     const inputs = await shop.timeline.step("read modules", () => this.readInputs(), target);
     const program = resolveProgram(inputs, command.family);
     const plan = (): Promise<Partition[]> =>
       planPartitions(program, mergeHeaders(program.summaries), options.optimisationLevel > 0, (recipe) =>
         this.obtain(recipe),
       );
-    return { program, finalLink, partitions: await shop.timeline.step("compile partitions", plan, target) };
+    return { program, partitions: await shop.timeline.step("compile partitions", plan, target) };
   }
 
   async run(dependencies: Dependencies): Promise<PartitionedImage> {
-    const { shop, target } = this;
-    const { program, partitions, finalLink } = await this.compileAll(dependencies);
-    const link = (): Promise<LinkedImage> =>
-      finalLink.run(partitions.map((partition) => this.finish(partition, program)));
+    const { shop, loader, target } = this;
+    const identity = [shop.toolchain.major, dependencies.identity];
+    const { parts, sharedKernels, isDownloaded } = await obtainPartitionSet(
+      { inputs: await this.allInputs(), identity, loader, shop, target },
+      async () => this.setOf(await this.compileAll(dependencies)),
+    );
+    if (isDownloaded) this.downloadedCount = parts.length;
+    const finalLink = new FinalLink(this.inputs, this.command, dependencies, shop);
+    const link = (): Promise<LinkedImage> => finalLink.run(parts.map((part) => this.finish(part)));
     const image = await shop.timeline.step("link partitions", link, target);
+    const warnings = parts.map((part) => withRealNames(part.warnings, part.realNames)).join("");
+    return { bytes: image.bytes, output: warnings + image.output, partitionCount: parts.length, sharedKernels };
+  }
 
-    const warnings = partitions
-      .map(({ recipe, compiled }) => withRealNames(compiled.warnings, recipe.realNames))
-      .join("");
+  private setOf({ program, partitions }: { program: Program; partitions: readonly Partition[] }): NewPartitionSet {
+    const parts = partitions.map(({ recipe, compiled: { object, warnings } }) => ({
+      ...{ object, warnings, realNames: recipe.realNames },
+      hasStructors: recipe.plan.isShared && program.structors.length > 0,
+      stem: this.shop.keep ? this.stemOf(recipe) : "",
+    }));
     const shared = partitions.find(({ recipe }) => recipe.plan.isShared)?.recipe.plan.roots ?? [];
     const sharedKernels = shared.flatMap(({ entity }) => (entity.kind === "kernel" ? realName(entity.name) : []));
-    return { bytes: image.bytes, output: warnings + image.output, partitionCount: partitions.length, sharedKernels };
+    return { set: { parts, sharedKernels }, compiledNames: () => partitions.flatMap(({ recipe }) => recipe.names) };
+  }
+
+  private async allInputs(): Promise<readonly DeviceInput[]> {
+    if (!this.hasLibraryMembers) this.inputs = await withLibraryMembers(this.inputs, this.command, this.shop);
+    this.hasLibraryMembers = true;
+    return this.inputs;
   }
 
   private async readInputs(): Promise<ProgramInput[]> {
-    this.inputs = await withLibraryMembers(this.inputs, this.command, this.shop);
     return allInOrder(
-      this.inputs.map(async (input): Promise<ProgramInput> => {
+      (await this.allInputs()).map(async (input): Promise<ProgramInput> => {
         const { label, format, digest, location } = input;
         if (format === "bitcode") return { label, summary: await this.loader.summaryOf(input) };
         if (format !== "object") throw new NeedsWholeProgram(`${label} holds neither bitcode nor an object file`);
@@ -174,9 +189,9 @@ export class PartitionedLink {
     return compiled;
   }
 
-  private finish({ recipe, compiled }: Partition, { structors }: Program): Uint8Array[] {
-    const pieces = finishObject(compiled.object, recipe.realNames, structors.length > 0 && recipe.plan.isShared);
-    this.shop.keep?.(`${this.stemOf(recipe)}.${this.command.cuda ? "cubin" : "o"}`, pieces);
+  private finish({ object, realNames, hasStructors, stem }: Part): Uint8Array[] {
+    const pieces = finishObject(object, realNames, hasStructors);
+    this.shop.keep?.(`${stem}.${this.command.cuda ? "cubin" : "o"}`, pieces);
     return pieces;
   }
 }
