@@ -2,6 +2,7 @@ import * as fs from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import type { LinkReport } from "../client/report.js";
+import { outlineOf } from "../dist/daemon/partition/ir/outline.js";
 import { projectRoot } from "../scripts/toolchains.js";
 import { Checkout, recompiledCount, sources } from "./support/checkout.js";
 import { cuda, gpuOpenMp, hip, hostOpenMp } from "./support/languages.js";
@@ -69,7 +70,7 @@ describe("a second checkout compiles nothing, and gets the bytes of its own cold
   });
 });
 
-test("only images and partitions are stored, and only by a writer", async () => {
+test("only images, partitions and their sets are stored, and only by a writer", async () => {
   const checkout = await Checkout.of(22, sources("hip"), HIP);
   await checkout.linkCold(reader());
   expect(new Set(nginx.takeRequests().map(({ method, status }) => `${method} ${status}`))).toEqual(
@@ -77,7 +78,7 @@ test("only images and partitions are stored, and only by a writer", async () => 
   );
 
   const report = await checkout.linkCold(writer());
-  expect(nginx.entries()).toHaveLength(report.targets.length + recompiledCount(report));
+  expect(nginx.entries()).toHaveLength(2 * report.targets.length + recompiledCount(report));
   for (const entry of nginx.entries()) expect(fs.readFileSync(entry).includes(checkout.home)).toBe(false);
 
   nginx.takeRequests();
@@ -115,12 +116,57 @@ test("a writer also stores the partitions that were compiled ahead of its link",
   expect(recompiledCount(await checkout.linkApp(env))).toBe(0);
   await checkout.offlink("stop");
 
-  const second = await Checkout.of(
-    22,
-    { ...sources("hip"), "physics0.cpp": `${checkout.read("physics0.cpp")}` },
-    hip("gfx90a"),
-  );
-  expect(recompiledCount(await second.linkCold(reader()))).toBe(0);
+  const files = { ...sources("hip"), "physics0.cpp": `${checkout.read("physics0.cpp")}` };
+  // One more variable, so that each partition is looked up.
+  const second = await Checkout.of(22, { ...files, "more.cpp": "__device__ int more;" }, hip("gfx90a"));
+  expect((await second.linkCold(reader())).targets[0]?.recompiled.map(({ kind }) => kind)).toEqual(["data"]);
+});
+
+describe("a set of partitions", () => {
+  const unit = (name: string) => `
+    static __device__ int counter;
+    namespace { __global__ void hidden(int *p) { *p = counter++; } }
+    static __global__ void indirect(int *p, int (**f)(int)) { *p = f[0](counter); }
+    static __device__ int twice(int v) { return 2 * v; }
+    __device__ int (*${name}_pointer)(int) = twice;
+    void *${name}(int i) { return i ? (void *)hidden : (void *)indirect; }`;
+  const FILES = { "a.cpp": unit("a"), "main.cpp": `${unit("b")} int main() {}` };
+
+  test("gives another checkout its own names, in one download for each image", async () => {
+    await (await Checkout.of(22, FILES, HIP)).linkCold(writer());
+    const second = await Checkout.of(22, FILES, HIP);
+    nginx.takeRequests();
+    const shared = await second.linkCold(reader());
+    expect(
+      nginx
+        .takeRequests()
+        .map(({ status }) => status)
+        .sort(),
+    ).toEqual([200, 200, 404, 404]);
+    const cold = await second.linkCold({});
+    expect(shared.bytes).toBe(cold.bytes);
+    expect(shared.targets[0]?.sharedKernels).toEqual(cold.targets[0]?.sharedKernels);
+    expect(shared.targets[0]?.sharedKernels.join()).toMatch(/indirect.*\.intern\./);
+  });
+
+  test("is found by an outline that hides folders and IDs in names, and nothing else", () => {
+    const [one, two, three] = ["0123456789abcdef", "fedcba987654321", "1111222233334444"];
+    const outline = (path: string, id: string, other: string, data: string) =>
+      outlineOf(`source_filename = "${path}"
+@__hip_cuid_${id} = global i8 0
+@v.static.${other} = global [9 x i8] c"@v.static.${data}"
+define void @k.intern.${id}() {
+}`);
+    const { digest, unitIds } = outline("/a/x.cpp", one, one, one);
+    expect(unitIds).toEqual([one]);
+    expect(outline("/b/c/x.cpp", two, two, one)).toEqual({ digest, unitIds: [two] });
+    const others = [
+      outline("/a/y.cpp", one, one, one),
+      outline("/a/x.cpp", one, three, one),
+      outline("/a/x.cpp", two, two, two),
+    ];
+    for (const other of others) expect(other.digest).not.toBe(digest);
+  });
 });
 
 describe("keys rest on contents", () => {
