@@ -7,6 +7,8 @@ export interface Shape {
   readonly files: number;
   readonly kernelsPerFile: number;
   readonly seed: number;
+  /** In each kernel. The default is three to seven. */
+  readonly statements?: number;
 }
 
 export interface GeneratedProgram {
@@ -45,10 +47,10 @@ function helperDefinition(random: Random, index: number): string {
 }`;
 }
 
-function kernelBody(random: Random, kernel: number): string {
+function kernelBody(random: Random, kernel: number, statements?: number): string {
   const terms = ["a[i]", "b[i]", "a[i + 1]", "a[i - 1]", "b[i + n]", "b[i - n]", "coefficients[i & 15]"];
   const lines = [`double v = ${expression(random, terms, 2)};`, kernelEditMark(kernel).trimEnd()];
-  for (let count = 3 + random.below(5); count > 0; count--) {
+  for (let count = statements ?? 3 + random.below(5); count > 0; count--) {
     const value = (): string => expression(random, [...terms, "v"], 2);
     lines.push(
       random.pick([
@@ -87,7 +89,7 @@ ${body}${isReduction ? "    sum += v;\n" : ""}  }
 `;
 }
 
-export function generateProgram({ language, files, kernelsPerFile, seed }: Shape): GeneratedProgram {
+export function generateProgram({ language, files, kernelsPerFile, seed, statements }: Shape): GeneratedProgram {
   const random = seededRandom(seed);
   const isHip = language === "hip";
   const onDevice = (items: readonly string[]): string =>
@@ -103,7 +105,7 @@ export function generateProgram({ language, files, kernelsPerFile, seed }: Shape
   };
   const kernelFiles = Array.from({ length: files }, (_, file) => {
     const kernels = Array.from({ length: kernelsPerFile }, (_, kernel) =>
-      (isHip ? hipKernel : openMpKernel)(`step${file}_${kernel}`, kernelBody(random, kernel), random),
+      (isHip ? hipKernel : openMpKernel)(`step${file}_${kernel}`, kernelBody(random, kernel, statements), random),
     );
     sources[`physics${file}.cpp`] = `#include "helpers.h"\n\n${kernels.join("\n")}`;
     return `physics${file}.cpp`;

@@ -21,6 +21,6 @@ export const openMp: Suite = (results) => {
 };
 
 export const debug: Suite = async (results) => {
-  const shape = { language: "hip", files: 24, kernelsPerFile: 16, seed: 3 } as const;
+  const shape = { language: "hip", files: 16, kernelsPerFile: 16, seed: 3 } as const;
   for (const flags of ["-O2 -g", "-O0"]) await coldAndEdit(`HIP ${flags}`, shape, AMD_ARCHS, flags, results);
 };
