@@ -2,7 +2,7 @@
 
 import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";
-import { delimiter, dirname, join, relative } from "node:path";
+import { basename, delimiter, dirname, join, relative } from "node:path";
 import { fileURLToPath } from "node:url";
 
 export const MAJORS = [19, 22] as const;
@@ -18,8 +18,8 @@ interface Kit {
   readonly prefix: string;
   readonly packages: readonly string[];
   readonly needs: readonly string[];
-  /** Whoever starts its programs tells them where their libraries are. */
-  readonly isServer?: boolean;
+  /** Whoever starts its programs tells them where their libraries are, if they have any. */
+  readonly staysAsIs?: boolean;
 }
 
 const OPENMP_PACKAGES: Readonly<Record<Major, string[]>> = {
@@ -39,13 +39,18 @@ function llvmKit(major: Major): Kit {
   };
 }
 
-const toolKit = (name: string, program = name): Kit => ({
+const toolKit = (name: string, programs = [name]): Kit => ({
   name,
   prefix: "usr",
   packages: [name],
-  needs: [`bin/${program}`],
+  needs: programs.map((program) => `bin/${program}`),
 });
-const TOOL_KITS = { mold: toolKit("mold"), cmake: toolKit("cmake"), ninja: toolKit("ninja-build", "ninja") } as const;
+const TOOL_KITS = {
+  mold: toolKit("mold"),
+  cmake: toolKit("cmake", ["cmake", "ctest"]),
+  ninja: toolKit("ninja-build", ["ninja"]),
+} as const;
+const PATCHELF_KIT: Kit = { ...toolKit("patchelf"), staysAsIs: true };
 
 const SERVER_KITS = {
   nginx: {
@@ -53,14 +58,14 @@ const SERVER_KITS = {
     prefix: "usr",
     packages: ["nginx", "openssl"],
     needs: ["sbin/nginx", "bin/openssl"],
-    isServer: true,
+    staysAsIs: true,
   },
   slurm: {
     name: "slurm",
     prefix: "usr",
     packages: ["slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins", "munge"],
     needs: ["sbin/slurmctld-wlm", "sbin/slurmd-wlm", "sbin/munged", "bin/srun"],
-    isServer: true,
+    staysAsIs: true,
   },
 } as const;
 
@@ -99,28 +104,27 @@ function packagesToFetch(kit: Kit): string[] {
   return [...new Set([...kit.packages, ...ownParts, ...plan()])].filter((name) => !/^(libc6|libc-|locales)/.test(name));
 }
 
-/** Debian's programs look for libraries in ../lib and the system's folders, and ours are in neither. */
+/** Debian's programs and libraries look in the system's folders, and LLVM's in ../lib too. Ours are in neither. */
 function makeRunnable(root: string, kit: Kit): void {
   const prefix = join(root, kit.prefix);
-  const folders = ["usr/lib", "lib"].flatMap((parent) => {
-    const names = fs.existsSync(join(root, parent)) ? fs.readdirSync(join(root, parent)) : [];
-    return names.filter((name) => name.endsWith("-linux-gnu")).map((name) => join(root, parent, name));
-  });
-  if (kit.prefix === "usr") {
-    for (const program of kit.needs.map((file) => join(prefix, file))) {
-      fs.renameSync(program, `${program}.real`);
-      const libraries = folders.map((folder) => `$here/${relative(dirname(program), folder)}`).join(":");
-      const script = `#!/bin/sh\nhere=$(dirname "$(readlink -f "$0")")\nLD_LIBRARY_PATH="${libraries}" exec "$here/${relative(dirname(program), program)}.real" "$@"\n`;
-      fs.writeFileSync(program, script, { mode: 0o755 });
-    }
-    return;
+  const entriesOf = (folder: string): string[] =>
+    fs.existsSync(folder) ? fs.readdirSync(folder).map((name) => join(folder, name)) : [];
+  const folders = ["usr/lib", "lib"]
+    .flatMap((parent) => entriesOf(join(root, parent)))
+    .filter((folder) => folder.endsWith("-linux-gnu"));
+  const libraries = folders.flatMap(entriesOf).filter((file) => /\.so(\.|$)/.test(basename(file)));
+  const programs = kit.prefix === "usr" ? kit.needs.map((file) => join(prefix, file)) : [];
+
+  const patchelf = (...args: string[]): string =>
+    execFileSync(join(provide(PATCHELF_KIT), "bin/patchelf"), args, { encoding: "utf8" }).trim();
+  for (const file of [...programs, ...libraries.filter((library) => /\.so\.\d/.test(library))]) {
+    if (!fs.lstatSync(file).isFile() || patchelf("--print-rpath", file)) continue;
+    patchelf("--set-rpath", folders.map((folder) => `$ORIGIN/${relative(dirname(file), folder)}`).join(":"), file);
   }
-  for (const folder of folders) {
-    for (const name of fs.readdirSync(folder).filter((file) => /\.so(\.|$)/.test(file))) {
-      const link = join(prefix, "lib", name);
-      if (!fs.lstatSync(link, { throwIfNoEntry: false }))
-        fs.symlinkSync(relative(dirname(link), join(folder, name)), link);
-    }
+  if (programs.length > 0) return;
+  for (const library of libraries) {
+    const link = join(prefix, "lib", basename(library));
+    if (!fs.lstatSync(link, { throwIfNoEntry: false })) fs.symlinkSync(relative(dirname(link), library), link);
   }
 }
 
@@ -142,9 +146,9 @@ function fetch(kit: Kit): void {
   hasPackageLists = true;
   apt(["download", ...packagesToFetch(kit)], downloads);
   for (const file of fs.readdirSync(downloads)) execFileSync("dpkg", ["-x", join(downloads, file), staging]);
-  if (!kit.isServer) makeRunnable(staging, kit);
-  fs.renameSync(staging, root);
   fs.rmSync(downloads, { recursive: true });
+  if (!kit.staysAsIs) makeRunnable(staging, kit);
+  fs.renameSync(staging, root);
 }
 
 function provide(kit: Kit): string {

@@ -54,10 +54,12 @@ test("CMake detects the same libraries and folders as with the stock wrapper, co
         message("\${CMAKE_CXX_IMPLICIT_LINK_\${kind}}")
       endforeach()`,
   });
+  project.env.LIBRARY_PATH += `:${project.folder}`;
   const detect = async (folder: string, LDFLAGS: string) =>
     (await project.runWith({ env: { CXXFLAGS: OPENMP, LDFLAGS } }, "cmake -G Ninja -B", folder)).stderr;
   const expected = await detect("stock", "");
   expect(expected).toContain("omptarget");
+  expect(expected).toContain("my heat model");
   for (const folder of ["cold", "warm"]) expect(await detect(folder, `'-B${BINDIR}'`), folder).toBe(expected);
   expect(JSON.parse((await project.offlink("explain --json")).stdout).outcome).toBe("linked");
 });

@@ -1,6 +1,6 @@
 # An OpenMP offload project with a static library, a shared library and a test. Nothing here knows of offlink:
 #
-#   LDFLAGS="-B$(offlink bindir)" CXX=clang++ cmake -S . -B build
+#   LDFLAGS="'-B$(offlink bindir)'" CXX=clang++ cmake -S . -B build
 #   cmake --build build && ctest --test-dir build
 cmake_minimum_required(VERSION 3.20)
 project(heat LANGUAGES CXX)
