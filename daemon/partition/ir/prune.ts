@@ -73,6 +73,8 @@ function withoutDeadCases(text: string, literals: readonly (Set<string> | undefi
 export function pruneSwitches(globals: readonly string[], rest: string): string[] {
   return globals.map((text, index) => {
     if (text.length < MIN_SIZE || !text.startsWith("define internal ")) return text;
+    // Its calls have more arguments than it has parameters.
+    if (text.slice(0, text.indexOf("\n")).includes("...")) return text;
     const literals = literalsPassedTo(SYMBOL.exec(text)?.[0] ?? "", index, [...globals, rest]);
     return literals.some(Boolean) ? withoutDeadCases(text, literals) : text;
   });
