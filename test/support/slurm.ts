@@ -100,7 +100,7 @@ export class Slurm extends ServerHome {
       SlurmdUser=${username}
       AuthType=auth/munge
       AuthInfo=socket=${this.path("munge.sock")}
-      PluginDir=${this.libraries.find((folder) => fs.existsSync(`${folder}/auth_munge.so`))}
+      PluginDir="${this.libraries.find((folder) => fs.existsSync(`${folder}/auth_munge.so`))}"
       PlugStackConfig=/dev/null
       StateSaveLocation=${this.path("state")}
       SlurmctldPidFile=${this.path("slurmctld.pid")}
