@@ -28,6 +28,20 @@ function disassemble(program: GpuProgram, image: Buffer): Promise<string> {
   return program.run("llvm-objdump -d", saveImage(program, image));
 }
 
+async function environmentsOf(program: GpuProgram, image: Buffer): Promise<string[]> {
+  const listing = await program.run("llvm-readelf --symbols --wide", saveImage(program, image));
+  const sections = sectionsOf(image);
+  const found = [...listing.matchAll(/: ([0-9a-f]{16}) .* (\d+) (\S+_kernel_environment)$/gm)].map(
+    ([, value, index, name]) => {
+      const { contents, address } = sections[Number(index)];
+      const start = Number.parseInt(value, 16) - address;
+      return `${name} ${contents.toString("hex", start, start + 3)}`;
+    },
+  );
+  expect(found.length).toBeGreaterThan(0);
+  return found.sort();
+}
+
 describe.each(KERNEL_LANGUAGES)("$name", (vendor) => {
   test.each(["-O0", "-O1 -g", "-O3"])("each mutable variable exists once: %s", async (flags) => {
     const program = await GpuProgram.of(vendor, SHARED_STATE, flags);
@@ -251,6 +265,16 @@ describe.each(OPENMP)("$name", (vendor) => {
             #pragma omp parallel for reduction(+ : v)
             for (int i = 0; i < 99; i++) v += p[i];
             p[1] = v; } }`,
+          "c.cpp": `void guarded(unsigned *p) {
+          #pragma omp target is_device_ptr(p)
+          { p[0]++; BALLAST
+            #pragma omp parallel
+            p[2] = 1; } }
+          void widened(unsigned *p) {
+          #pragma omp target is_device_ptr(p)
+          { p[0]++;
+            #pragma omp parallel for
+            for (int i = 1; i < 99; i++) { p[i] = 1; BALLAST } } }`,
         },
         flags,
       );
@@ -262,6 +286,8 @@ describe.each(OPENMP)("$name", (vendor) => {
         ).toHaveLength(1);
       expect(worse).toEqual([]);
       expect(image.length / stockImage.length).toBeLessThan(1.5);
+      // A kernel's environment starts with its mode and whether it needs the generic state machine.
+      expect(await environmentsOf(program, image)).toEqual(await environmentsOf(program, stockImage));
     },
   );
 

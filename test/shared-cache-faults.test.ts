@@ -107,7 +107,8 @@ test("a link does not wait for its uploads, and `offlink stop` does", async () =
   });
   const checkout = await Checkout.small();
   const linked = await checkout.linkApp(writer(`${url}/ac`));
-  await until("the uploads", () => held.length === 1 + recompiledCount(linked));
+  // The image, its set of partitions, and each of those.
+  await until("the uploads", () => held.length === 2 + recompiledCount(linked));
   for (const path of paths) expect(path).toMatch(/^\/ac\/[0-9a-f]{64}$/);
 
   const stopping = checkout.offlink("stop");

@@ -14,7 +14,7 @@ export type ProgramInput = { readonly label: string } & (
 
 /** A definition that the link keeps, or a use of something that no module defines. */
 export class Node {
-  /** What each of the definition's symbols resolves to. */
+  /** What each of the definition's symbols resolves to, and then what the optimiser may add calls of. */
   uses: readonly Node[] = [];
   isDefined = false;
   /** The image offers it to the host, or to machine code in the link. */
@@ -60,6 +60,17 @@ interface Winner {
 }
 
 const SHARED_MEMORY = 3;
+const KERNEL_START = "__kmpc_target_init";
+/** LLVM calls these where it gives a kernel a state machine of its own, or turns it to SPMD mode. */
+const ADDED_BY_OPENMP_PASS = [
+  "get_hardware_num_threads_in_block",
+  "get_hardware_thread_id_in_block",
+  "get_warp_size",
+  "barrier_simple_generic",
+  "barrier_simple_spmd",
+  "kernel_parallel",
+  "kernel_end_parallel",
+].map((name) => `__kmpc_${name}`);
 const COMPANION = /_(kernel_environment|dynamic_environment|exec_mode)$/;
 
 export function isSharedMemory({ entity }: Node, family: Family): boolean {
@@ -183,7 +194,9 @@ function connect(starts: readonly Node[], resolution: Resolution): Node[] {
     const siblings = required(resolution.modules[node.input]);
     const resolve = (index: number): Node =>
       index === node.index ? node : resolution.resolve(required(siblings[index]));
-    node.uses = definition.symbols.map(resolve);
+    const implied =
+      name === KERNEL_START ? ADDED_BY_OPENMP_PASS.flatMap((callee) => resolution.definitionOf(callee) ?? []) : [];
+    node.uses = definition.symbols.map(resolve).concat(implied);
     node.isIndirect =
       callsIndirectly || addressed.map(resolve).some((used) => used.isDefined && used.entity.kind !== "kernel");
     // Two names for one variable would look like two variables to a partition that has neither.

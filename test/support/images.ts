@@ -107,6 +107,7 @@ export async function kernelsOf(project: Sandbox, image: Buffer | undefined): Pr
 export interface ImageSection {
   name: string;
   type: number;
+  address: number;
   size: number;
   contents: Buffer;
 }
@@ -119,6 +120,7 @@ export function sectionsOf(image: Buffer): ImageSection[] {
   return headers.map((header) => ({
     name: names.toString("latin1", header.readUInt32LE(0), names.indexOf(0, header.readUInt32LE(0))),
     type: header.readUInt32LE(4),
+    address: u64(header, 16),
     size: u64(header, 32),
     contents: image.subarray(u64(header, 24), u64(header, 24) + u64(header, 32)),
   }));
