@@ -1,4 +1,5 @@
 import { basename } from "node:path";
+import { hasOption } from "../inputs/linker-line.js";
 import { required } from "../system/collections.js";
 import type { Demand } from "../system/scheduler.js";
 import { nameOf } from "../targets/target.js";
@@ -21,6 +22,13 @@ function demandOf({ inputs }: DeviceGroup): Demand {
     0,
   );
   return { cost: 5 * size, memory: (100 << 20) + 60 * size };
+}
+
+/** With several threads, lld reports undefined symbols in any order. LTO, which takes the time, has threads of its own. */
+function orderlyThreads({ line }: DeviceCommand): string[] {
+  if (line.flavour !== "lld" || hasOption(line, "threads")) return [];
+  const hasJobs = line.options.some(({ name, value }) => name === "thinlto-jobs" || value?.startsWith("jobs="));
+  return ["--threads=1", ...(hasJobs ? [] : ["--thinlto-jobs=all"])];
 }
 
 /** Runs LTO and ptxas as steps of their own, and returns the cubin's path. */
@@ -50,7 +58,8 @@ export function linkWholeProgram(group: DeviceGroup, command: DeviceCommand, sho
       const cubin = await compileToCubin(files, command, bench, ...saveTemps);
       if (hasLtoInWrapper) files = [cubin, ...files.filter((_, index) => inputs[index]?.format !== "bitcode")];
     }
-    await bench.run([...withFiles(command.argv, files, bench.path(IMAGE)), ...(command.cuda ? [] : saveTemps)]);
+    const extra = command.cuda ? [] : [...saveTemps, ...orderlyThreads(command)];
+    await bench.run([...withFiles(command.argv, files, bench.path(IMAGE)), ...extra]);
 
     const stages = shop.keep
       ? bench.names().filter((name) => name !== IMAGE && !/^input\d+\.(o|cubin)$/.test(name))
