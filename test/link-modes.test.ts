@@ -189,7 +189,7 @@ test("--dry-run prints the commands, and runs and writes nothing", async () => {
   expect(stderr.trimEnd().split("\n")).toEqual([
     expect.stringMatching(/^ ".*ld\.lld" .*mcpu=gfx90a .*k\.o/),
     expect.stringMatching(/^ ".*ld\.lld" .*mcpu=gfx1100 .*k\.o/),
-    ' "/absent/ld" <hip wrapper> k.o',
+    ' "/absent/ld" <hip-wrapper> k.o',
   ]);
   expect(readdirSync(project.folder).sort()).toEqual(["k.hip", "k.o"]);
 });

@@ -99,7 +99,7 @@ test("--device-compiler goes by triple, and the wrapper's own options reach no l
     project,
     `${own} --device-compiler=amdgcn-amd-amdhsa=-O1 --compiler-arg=-s --linker-arg=--no-gc-sections --wrapper-jobs=2 -z now k.o scale.o`,
   );
-  expect(commands.host).toBe(' "/usr/bin/ld" <hip wrapper> <openmp wrapper> -z now k.o scale.o ');
+  expect(commands.host).toBe(' "/usr/bin/ld" <hip-wrapper> <openmp-wrapper> -z now k.o scale.o ');
   expect(commands.gfx90a).toContain(" -plugin-opt=O1 ");
   expect(commands[HOST_TRIPLE]).toMatch(/ -s .* --no-gc-sections /);
   expect(commands.gfx90a).toContain(" --no-gc-sections ");
@@ -113,7 +113,7 @@ test.skipIf(lacksCuda)(
     await project.compile(cuda("sm_80").compile, "nv.cu");
     const commands = await commandsOf(project, "--opt-level=O1 --device-debug k.o");
     expect(commands.gfx90a).toContain(" -plugin-opt=O1 ");
-    expect(commands.host).toBe(' "/usr/bin/ld" <hip wrapper> k.o ');
+    expect(commands.host).toBe(' "/usr/bin/ld" <hip-wrapper> k.o ');
     expect((await commandsOf(project, "--opt-level=O0 --device-debug nv.o")).sm_80).toContain(" -g ");
 
     for (const option of [
@@ -139,7 +139,7 @@ test("the chosen linker and the sysroot reach the host triple's device link, and
 test("the host linker's options arrive as written, with one wrapper object however many -o there are", async () => {
   const project = await withTwoTargets();
   const written = "-omagic -lto-O3 --library=m -rpath=/r -- k.o";
-  expect((await commandsOf(project, written)).host).toBe(` "/usr/bin/ld" <hip wrapper> ${written} `);
+  expect((await commandsOf(project, written)).host).toBe(` "/usr/bin/ld" <hip-wrapper> ${written} `);
   for (const [flags, output] of [
     ["", "a.out"],
     ["-o first -o second", "second"],

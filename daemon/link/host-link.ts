@@ -81,7 +81,7 @@ export async function linkHost(
 
 /** For `--dry-run`. */
 export function rehearseHostLink({ command }: LinkRequest, { host, kinds }: DevicePlan, shop: Workshop): void {
-  const wrappers = kinds.map((kind) => `<${kind} wrapper>`);
+  const wrappers = kinds.map((kind) => `<${kind}-wrapper>`);
   if (!command.emitsBundleOnly) shop.echo(hostCommand(host, wrappers));
 }
 
