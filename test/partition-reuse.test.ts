@@ -155,6 +155,37 @@ describe("code-generation flags", () => {
   });
 });
 
+describe("code that speaks of the whole program gets the stock image, with the reason", () => {
+  async function expectWhole(program: GpuProgram, source: string, flags: string, reason: RegExp): Promise<Buffer> {
+    program.write({ "a.cpp": source });
+    await program.compile([...program.language.compile, "-include prelude.h", flags], "a.cpp");
+    program.inputs.push("a.o");
+    expect((await program.relink()).wholeProgramReason).toMatch(reason);
+    await program.linkStock(...program.linkArguments("stock"));
+    const image = await program.imageOf("app");
+    expect(image.equals(await program.imageOf("stock"))).toBe(true);
+    return image;
+  }
+
+  test("module-level assembly", async () => {
+    const program = new GpuProgram(HIP_22);
+    // clang keeps a source's own out of device code.
+    program.write({ "note.ll": 'target triple = "amdgcn-amd-amdhsa"\nmodule asm ".ident \\22from assembly\\22"\n' });
+    await program.run("opt note.ll -o note.bc");
+    program.inputs = ["-Xoffload-linker", "note.bc"];
+    const image = await expectWhole(program, kernel("k_a"), "", /^note\.bc: it has module-level assembly/);
+    expect(image.includes("from assembly")).toBe(true);
+  });
+
+  test("buffered printf", async () => {
+    const source = `extern "C" __device__ int printf(const char *, ...);
+      extern "C" __device__ __attribute__((address_space(1))) void *__printf_alloc(unsigned) { return 0; }
+      ${kernel("k_a", 'printf("value %u", v)')}`;
+    const image = await expectWhole(new GpuProgram(HIP_22), source, "-mprintf-kind=buffered", /buffered printf/);
+    expect(image.includes("value %u")).toBe(true);
+  });
+});
+
 test("explain names what was recompiled, the input that caused it, and where the time went", async () => {
   const program = await GpuProgram.of(HIP_22, SOURCES);
   await program.relink();
