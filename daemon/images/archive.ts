@@ -61,3 +61,15 @@ export function writeArchive(members: readonly ArchiveMember[]): Uint8Array[] {
   for (const [index, { offset }] of symbols.entries()) offsets.writeUInt32BE(bodyOffset + offset, 4 + 4 * index);
   return [...start, ...body.pieces];
 }
+
+/** For `--whole-archive`, under which no linker needs an index. The members are named by position. */
+export function writeWholeArchive(members: readonly (readonly Uint8Array[])[]): Uint8Array[] {
+  const archive = new Chunks();
+  archive.append([Buffer.from(MAGIC)]);
+  for (const [index, pieces] of members.entries()) {
+    const size = pieces.reduce((sum, piece) => sum + piece.length, 0);
+    archive.append([header(`p${index}.o/`, "644", size), ...pieces]);
+    archive.append([], 2);
+  }
+  return archive.pieces;
+}

@@ -5,9 +5,9 @@ import { type DeviceCommand, INPUTS, withFiles } from "../device/linker-command.
 import type { LinkedImage } from "../device/whole-program.js";
 import { Workbench } from "../device/workbench.js";
 import type { DeviceInput, Workshop } from "../device/workshop.js";
+import { writeWholeArchive } from "../images/archive.js";
 import type { LinkerOption } from "../inputs/linker-options.js";
 import { needsResponseFile } from "../inputs/response-files.js";
-import { Chunks } from "../system/bytes.js";
 import { describeError } from "../system/errors.js";
 import { log } from "../system/log.js";
 import { type LinkerRequest, linkAtOnce, startWaitingLinker } from "./waiting-linker.js";
@@ -26,21 +26,6 @@ function commandOf({ line, family, cuda }: DeviceCommand): string[] {
     return family === "host" || (name !== "" && !ONLY_FOR_BITCODE.test(name));
   };
   return [cuda?.nvlink ?? line.linker, ...line.options.filter(isKept).flatMap(({ words }) => words)];
-}
-
-/** One file is written much faster than hundreds. No linker needs an index for `--whole-archive`. */
-function archiveOf(members: readonly Pieces[]): Uint8Array[] {
-  const archive = new Chunks();
-  archive.append([Buffer.from("!<arch>\n")]);
-  for (const [index, pieces] of members.entries()) {
-    const size = pieces.reduce((sum, piece) => sum + piece.length, 0);
-    archive.append([
-      Buffer.from(`${`p${index}.o/`.padEnd(16)}${"0".padEnd(12)}0     0     644     ${`${size}`.padEnd(10)}\`\n`),
-      ...pieces,
-    ]);
-    archive.append([], 2);
-  }
-  return archive.pieces;
 }
 
 export class FinalLink {
@@ -79,7 +64,7 @@ export class FinalLink {
   }
 
   private async runEarlyLinker(objects: readonly Pieces[]): Promise<LinkedImage | undefined> {
-    const bytes = this.early && (await linkAtOnce(this.early, archiveOf(objects), this.shop.signal));
+    const bytes = this.early && (await linkAtOnce(this.early, writeWholeArchive(objects), this.shop.signal));
     if (!bytes) return undefined;
     this.shop.echo(withFiles(this.argv, ["<partitions>"], "<image>"));
     setTimeout(() => this.prepare(), RESTOCK_DELAY_MS).unref();
@@ -98,7 +83,12 @@ export class FinalLink {
       if (isLong) bench.write("cubins", [Buffer.from(names.join("\n"))]);
       await bench.run(withFiles(argv, isLong ? ["--options-file", "cubins"] : names, "image"), bench.folder);
     } else {
-      const archive = ["--whole-archive", bench.write("partitions.a", archiveOf(objects)), "--no-whole-archive"];
+      // One file is written much faster than hundreds.
+      const archive = [
+        "--whole-archive",
+        bench.write("partitions.a", writeWholeArchive(objects)),
+        "--no-whole-archive",
+      ];
       await bench.run(withFiles(argv, [...archive, ...machineCode], bench.path("image")));
     }
     return { bytes: bench.read("image"), output: bench.output };
