@@ -1,6 +1,7 @@
 /** Device code is taken from exactly the files that the host linker reads. */
 
 import { describe, expect, test } from "vitest";
+import { splitWords } from "../daemon/inputs/response-files.js";
 import { MAJORS } from "../scripts/toolchains.js";
 import { GFX90A, kernelSource, linkedKernels, SCALE_SOURCES } from "./support/kernels.js";
 import { hostOpenMp } from "./support/languages.js";
@@ -95,10 +96,52 @@ test("the sysroot, GNU ld's built-in folders and -static count", async () => {
   await project.run("clang -shared -fPIC stub.c -o root/usr/local/lib/libk.so");
   const ld = (await project.run("clang -print-prog-name=ld.bfd")).trim();
   const start = [OFFLINK, "link", `--linker-path=${ld}`, `--sysroot=${project.path("root")}`, "--dry-run", "first.o"];
-  for (const line of ["-static -lk", "-nostdlib -L=/usr/local/lib -Bstatic -lk", "-L=/lib -lscript"]) {
+  await project.run("ln -s root alias");
+  for (const line of [
+    "-static -lk",
+    "-nostdlib -L=/usr/local/lib -Bstatic -lk",
+    "-L=/lib -lscript",
+    "-Lalias/lib -lscript",
+  ]) {
     expect((await project.runWith({}, start, line)).stderr, line).toContain("libk.a(second.o)");
   }
   expect((await project.runWith({}, start, "-lk")).stderr).not.toContain("second.o");
+});
+
+test("a linker script is read as the linker reads it", async () => {
+  const project = await withArchive();
+  await project.run("cp libk.a a,b.a");
+  await project.run("clang -shared -fPIC stub.c -o libstub.so");
+  const placing = (pattern: string) => `SECTIONS { .extra : { ${pattern} } } INSERT AFTER .text;\n`;
+  const scripts = [
+    ["first.o s.ld", "# INPUT(spare.o)\nINPUT(libk.a)"],
+    ["first.o s.ld", '# a " and a /* in a comment\nINPUT("libk.a")'],
+    ["first.o s.ld", "x = 1/* INPUT(spare.o) */; INPUT(a,b.a , -lm)"],
+    ["first.o -T s.ld", `${placing("KEEP(*/crt/*.o(.extra))")} INPUT(libk.a)`],
+    ["first.o -T s.ld", placing("second.o(.text) first.o(.text) *(EXCLUDE_FILE(spare.o) .extra)")],
+    ["s.ld first.o libk.a", "INPUT(AS_NEEDED(libstub.so))"],
+  ];
+  for (const [line, script] of scripts) {
+    project.write({ "s.ld": script });
+    expect(await linkedKernels(project, "-fuse-ld=bfd", line), script).toEqual(["first", "second"]);
+    const symbols = await project.run("nm -D --defined-only out.so");
+    expect(symbols.match(/(?<=host_)\w+/g), script).toEqual(["first", "second"]);
+  }
+});
+
+test("a word of any length is read, and a script past the limit goes to the stock wrapper", async () => {
+  expect(splitWords(`a ${"\\x'y'".repeat(4e6)} b`).map(({ length }) => length)).toEqual([1, 8e6, 1]);
+  const project = await withArchive({
+    "long.ld": `${"x".repeat(16e6)} INPUT(libk.a)`,
+    "huge.ld": "x = 1;\n".repeat(3e6),
+  });
+  const { stderr } = await project.offlink("link --linker-path=ld --dry-run first.o long.ld");
+  expect(stderr).toContain("libk.a(second.o)");
+  await project.offlink("link --linker-path=/bin/true first.o huge.ld -o out");
+  expect(await project.explain("out")).toMatchObject({
+    outcome: "stock-wrapper",
+    reason: expect.stringMatching(/huge\.ld is a linker script of more than 16 MiB/),
+  });
 });
 
 test("a library for another machine is passed over", async () => {
@@ -167,6 +210,10 @@ test("a library that is not found is named, and the host linker has the last wor
   expect(status).toBe(1);
   expect(stderr).toContain("offlink: warning: cannot find -lnowhere, so any device code in it is not linked");
   expect(stderr).toMatch(/ld: cannot find -lnowhere/);
+  project.write({ "s.ld": "INPUT(nowhere.a)" });
+  expect((await project.tryLink({}, ...GFX90A.link, "-shared first.o s.ld")).stderr).toContain(
+    "warning: cannot find nowhere.a,",
+  );
 });
 
 test("scripts and response files that include themselves are refused by name", async () => {

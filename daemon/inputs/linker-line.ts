@@ -81,7 +81,7 @@ export function parseLinkerLine(linker: string, args: readonly string[], cwd: st
   const inputs: NamedInput[] = [];
   const pushed: InputState[] = [];
   let state: InputState = {
-    isStatic: linker.includes("nvlink"),
+    isStatic: basename(linker).includes("nvlink"),
     isWholeArchive: false,
     isAsNeeded: false,
     isLazy: false,

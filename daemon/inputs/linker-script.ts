@@ -1,7 +1,16 @@
+export interface ScriptInput {
+  /** A file, or `-lNAME`. */
+  readonly name: string;
+  /** Those of one GROUP have the same value, which is not 0. */
+  readonly group: number;
+  readonly isAsNeeded: boolean;
+}
+
 /** What a linker script adds to the link. Its layout commands do not concern us. */
 export interface LinkerScript {
-  /** A name is a file, or `-lNAME`. Those of one GROUP have the same non-zero `group`. */
-  readonly inputs: { name: string; group: number }[];
+  readonly inputs: ScriptInput[];
+  /** Objects whose sections it places by name, as in `start.o(.text)`. GNU ld opens those that the line lacks. */
+  readonly placedObjects: string[];
   readonly searchFolders: string[];
   /** What OUTPUT_FORMAT names, such as `elf64-x86-64`. */
   format?: string | undefined;
@@ -9,20 +18,27 @@ export interface LinkerScript {
   readonly words: string[];
 }
 
-const TOKEN = /\/\*[\s\S]*?(?:\*\/|$)|"([^"]*)"|([(){};]|(?:[^\s(){};,"/]|\/(?!\*))+)/g;
+const COMMENT = /\/\*.*?(?:\*\/|$)|#[^\n]*/;
+const QUOTED = /"([^"]*)"/;
+/** A name may hold commas, and a pattern such as `crt/*.o` opens no comment. */
+const BARE = /([(){};]|[^\s(){};",][^\s(){};"]*?(?=[\s(){};"]|\/\*\s|$))/;
+const TOKEN = new RegExp([COMMENT, QUOTED, BARE].map(({ source }) => source).join("|"), "gs");
+const OBJECT_NAME = /^[^*?[:]+\.o$/;
 
 export function parseLinkerScript(text: string): LinkerScript {
-  const tokens = [...text.matchAll(TOKEN)].flatMap(([, quoted, bare]) => quoted ?? bare ?? []);
-  const script: LinkerScript = { inputs: [], searchFolders: [], words: [] };
+  const tokens: string[] = [];
+  for (const [, quoted, bare] of text.matchAll(TOKEN)) if (quoted || bare) tokens.push(quoted ?? bare ?? "");
+  const script: LinkerScript = { inputs: [], placedObjects: [], searchFolders: [], words: [] };
   let position = 0;
 
-  function readList(): string[] {
-    const items: string[] = [];
+  /** The only list that stands in another is AS_NEEDED's. */
+  function readList(): Omit<ScriptInput, "group">[] {
+    const items: Omit<ScriptInput, "group">[] = [];
     for (let depth = 0; position < tokens.length; ) {
       const token = tokens[position++] ?? "";
       if (token === "(") depth++;
       else if (token === ")") depth--;
-      else if (token !== "AS_NEEDED") items.push(token);
+      else if (token !== "AS_NEEDED") items.push({ name: token, isAsNeeded: depth > 1 });
       if (depth <= 0) break;
     }
     return items;
@@ -32,11 +48,13 @@ export function parseLinkerScript(text: string): LinkerScript {
     const token = tokens[position++] ?? "";
     if (token === "INPUT" || token === "GROUP" || token === "STARTUP" || token === "INCLUDE") {
       const group = token === "GROUP" ? position : 0;
-      for (const name of readList()) script.inputs.push({ name, group });
+      for (const item of readList()) script.inputs.push({ ...item, group });
     } else if (token === "SEARCH_DIR") {
-      script.searchFolders.push(...readList().slice(0, 1));
+      for (const { name } of readList()) script.searchFolders.push(name);
     } else if (token === "OUTPUT_FORMAT") {
-      script.format = readList()[0];
+      script.format = readList()[0]?.name.split(",")[0];
+    } else if (tokens[position] === "(" && OBJECT_NAME.test(token)) {
+      script.placedObjects.push(token);
     } else {
       for (const word of symbolsIn(token)) script.words.push(word);
     }

@@ -1,10 +1,10 @@
 /** Turns the names on a linker's command line into the files that it will read. */
 
 import { dirname, isAbsolute } from "node:path";
-import { required } from "../system/collections.js";
+import { required, unique } from "../system/collections.js";
 import { UserError } from "../system/errors.js";
 import type { Derived } from "../system/file-memo.js";
-import { inFolder, isFile } from "../system/files.js";
+import { inFolder, isFile, realPathIfAny } from "../system/files.js";
 import type { Fingerprint } from "../system/fingerprint.js";
 import { type ProbeContext, probe } from "../toolchain/probe.js";
 import { hasOption, type InputState, type LinkerLine, type NamedInput, valuesOf } from "./linker-line.js";
@@ -23,7 +23,7 @@ export interface InputFile extends InputState {
 export interface ResolvedInputs {
   /** In the linker's order, with each script followed by the files that it names. */
   readonly files: InputFile[];
-  /** As `-lNAME`. */
+  /** As `-lNAME`, or as a script names the file. */
   readonly missingLibraries: string[];
   /** Symbols that options and scripts refer to. */
   readonly requiredSymbols: string[];
@@ -116,10 +116,16 @@ class Resolver {
       return {
         kind: isLibrary ? "library" : "file",
         name: input.name.slice(isLibrary ? 2 : 0),
-        state: { ...state, group },
+        state: { ...state, group, isAsNeeded: state.isAsNeeded || input.isAsNeeded },
       };
     });
     await this.add(inputs, name, depth);
+    const placed = this.line.flavour === "gnu" ? unique(script.placedObjects) : [];
+    await this.add(
+      placed.map((object) => ({ kind: "file", name: object, state })),
+      undefined,
+      depth,
+    );
   }
 
   /** In the folders that scripts have added since, then in the linker's own. */
@@ -136,6 +142,7 @@ class Resolver {
         );
       } else {
         if (input.kind === "library") this.result.missingLibraries.push(`-l${input.name}`);
+        else if (script !== undefined) this.result.missingLibraries.push(input.name);
         return undefined;
       }
     }
@@ -151,8 +158,17 @@ class Resolver {
       return this.firstFile([...besideScript, path, ...this.folders.map((folder) => `${folder}/${path}`)]);
     }
     // The absolute paths in a sysroot's own scripts are relative to it.
-    const isInSysroot = this.sysroot !== "" && path === name && script?.startsWith(this.sysroot);
+    const isInSysroot = path === name && script !== undefined && this.isInSysroot(script);
     return this.firstFile(isInSysroot ? [this.sysroot + path, path] : [path]);
+  }
+
+  /** Either may be named through a symbolic link or from the current folder. */
+  private isInSysroot(script: string): boolean {
+    if (!this.sysroot) return false;
+    const [root, folder] = [this.sysroot, dirname(script)].map((path) =>
+      realPathIfAny(inFolder(this.context.cwd, path)),
+    );
+    return `${folder}/`.startsWith(`${root}/`);
   }
 
   private findLibrary(name: string, isStatic: boolean): string | undefined {

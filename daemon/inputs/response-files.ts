@@ -8,14 +8,27 @@ const MAX_TOTAL_SIZE = 256 << 20;
 /** Well under the least that Linux allows for arguments and variables together. */
 const MAX_COMMAND_LINE_SIZE = 96 << 10;
 
-const WORD = /(?:[^ \t\r\n"'\\]+|\\[\s\S]?|"(?:[^"\\]+|\\[\s\S]?)*"?|'(?:[^'\\]+|\\[\s\S]?)*'?)+/g;
-const QUOTING = /\\([\s\S])|"((?:[^"\\]+|\\[\s\S]?)*)"?|'((?:[^'\\]+|\\[\s\S]?)*)'?/g;
+/** No group repeats, since each turn of one takes room on the matcher's stack. */
+const PIECE = /([ \t\r\n]+)|(["'])|\\(.)|[^ \t\r\n"'\\]+|\\/gs;
 
 /** GNU style: white space splits, either kind of quote groups, and a backslash escapes anywhere. */
 export function splitWords(text: string): string[] {
-  const unquote = (_: string, escaped?: string, double?: string, single?: string): string =>
-    escaped ?? (double ?? single ?? "").replace(/\\([\s\S])/g, "$1");
-  return (text.match(WORD) ?? []).map((word) => word.replace(QUOTING, unquote));
+  const words: string[] = [];
+  let word: string | undefined;
+  let openQuote: string | undefined;
+  for (const [piece, space, quote, escaped] of text.matchAll(PIECE)) {
+    if (space && !openQuote) {
+      if (word !== undefined) words.push(word);
+      word = undefined;
+    } else if (quote && quote === (openQuote ?? quote)) {
+      openQuote = openQuote ? undefined : quote;
+      word ??= "";
+    } else {
+      word = (word ?? "") + (escaped ?? piece);
+    }
+  }
+  if (word !== undefined) words.push(word);
+  return words;
 }
 
 export function quoteWord(word: string): string {

@@ -11,6 +11,7 @@ import { type Piece, walkFile } from "../images/walk.js";
 import { addon, type Range } from "../system/addon.js";
 import { digestOf } from "../system/bytes.js";
 import { unique } from "../system/collections.js";
+import { Handoff } from "../system/errors.js";
 import { type Derived, FileMemo } from "../system/file-memo.js";
 import { statIfAny } from "../system/files.js";
 import { fingerprintOf } from "../system/fingerprint.js";
@@ -219,12 +220,19 @@ function describeObject(piece: Piece, ordinal: number, findings: Findings): Host
   };
 }
 
-function scanOther({ range, format }: Piece): ScannedFile {
+function scanOther({ range, format, fingerprint }: Piece): ScannedFile {
   if (format === "bundle" || format === "compressed-bundle") return { kind: "bundle" };
-  const bytes = range.size <= MAX_SCRIPT_SIZE ? readRange(range) : undefined;
-  if (!bytes?.length || bytes.includes(0)) return { kind: "unknown" };
+  const bytes = readStart(range, MAX_SCRIPT_SIZE);
+  if (bytes.length === 0 || bytes.includes(0)) return { kind: "unknown" };
+  if (range.size > MAX_SCRIPT_SIZE)
+    throw new Handoff(`${fingerprint.path} is a linker script of more than ${MAX_SCRIPT_SIZE >> 20} MiB`);
   const script = parseLinkerScript(bytes.toString());
   return { kind: "script", script, machine: SCRIPT_MACHINES.get(script.format ?? "") };
+}
+
+/** Its words are slices that keep its whole text alive. */
+function weightOfScript(file: ScannedFile, size: number): number {
+  return file.kind === "script" ? size + 40 * file.script.words.length : 0;
 }
 
 function scanFile(path: string): Derived<ScannedFile> {
@@ -243,7 +251,11 @@ function scanFile(path: string): Derived<ScannedFile> {
     else value = findings.kind === "shared" ? { kind: "shared", machine } : { kind: "object", objects, machine };
   });
   const imageCount = objects.reduce((count, { images }) => count + images.length, 0);
-  return { value, fingerprints, weight: 600 * imageCount + 300 * fingerprints.length };
+  return {
+    value,
+    fingerprints,
+    weight: 600 * imageCount + 300 * fingerprints.length + weightOfScript(value, status.size),
+  };
 }
 
 export function scanFiles(paths: string[]): Derived<ScannedFile>[] {
