@@ -1,7 +1,7 @@
 /** How a cold link grows with ten times the kernels, in many files and in one. */
 
-import { readFileSync } from "node:fs";
 import prettyBytes from "pretty-bytes";
+import { childrenOf, readProc } from "../test/support/daemon.js";
 import { race, type Suite } from "./measure.js";
 import { Workload } from "./workload.js";
 
@@ -9,9 +9,8 @@ const MEMORY_CAP = "1G";
 
 /** The sum of the peaks of a process and of its children that are still there, which is no less than their joint peak. */
 function peakMemoryOf(pid: number): number {
-  const peak = 1024 * Number(/^VmHWM:\s*(\d+)/m.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1]);
-  const children = readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").match(/\d+/g) ?? [];
-  return children.reduce((sum, child) => sum + peakMemoryOf(Number(child)), peak);
+  const peak = 1024 * Number(/^VmHWM:\s*(\d+)/m.exec(readProc(pid, "status"))?.[1] ?? 0);
+  return childrenOf(pid).reduce((sum, child) => sum + peakMemoryOf(child), peak);
 }
 
 export const suite: Suite = async (results) => {

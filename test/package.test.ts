@@ -104,6 +104,22 @@ test("a global install links, and needs no Node on PATH", async () => {
   expect(await expectToLink(installed)).toBe(stdout.trimEnd());
 });
 
+test("a global install from a git URL outlives npm's temporary clone", async () => {
+  // The repository holds a finished build and an empty build script, which spares the test a minute of compiling.
+  await repack("repository", (root) => {
+    for (const file of ["package-lock.json", "scripts/prepare.js"])
+      fs.cpSync(join(projectRoot, file), join(root, file));
+    fs.writeFileSync(join(root, "scripts/build.js"), "");
+  });
+  const cwd = store.path("repository/package");
+  for (const command of ["init", "add -f .", "-c user.name=test -c user.email= commit -m release"])
+    await store.runWith({ cwd }, "git", command);
+  const installed = await install("-g", `git+file://${cwd}`);
+  expect(fs.lstatSync(installed.root).isDirectory()).toBe(true);
+  expect(isNative(installed.offlink)).toBe(true);
+  await expectToLink(installed);
+});
+
 test("with install scripts skipped, it links on the platform that packed it", async () => {
   const installed = await install("-g --ignore-scripts");
   const { project, offlink } = installed;

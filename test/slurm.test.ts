@@ -4,6 +4,7 @@ import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } fr
 import type { LinkReport } from "../client/report.js";
 import { readPlacement } from "../daemon/slurm/placement.js";
 import { Checkout, type Linked, recompiledCount, sources } from "./support/checkout.js";
+import { codeGeneratorsOf, readProc } from "./support/daemon.js";
 import { cuda, gpuOpenMp, hip } from "./support/languages.js";
 import { lacksCuda, type Words } from "./support/project.js";
 import { until } from "./support/servers.js";
@@ -21,23 +22,12 @@ function nodesOf({ targets }: LinkReport): string[] {
   return [...new Set(targets.flatMap(({ recompiled }) => recompiled.flatMap(({ node }) => node ?? [])))].sort();
 }
 
-function readProc(pid: number, name: string): string {
-  try {
-    return fs.readFileSync(`/proc/${pid}/${name}`, "utf8");
-  } catch {
-    return "";
-  }
-}
-
 const isRunning = (pid: number) => readProc(pid, "cmdline") !== "";
 
 /** Waits until the task at `index` has taken a partition. */
 async function busyWorker(index = 0) {
   const task = await until("a worker", () => slurm.tasks()[index]);
-  const children = () => readProc(task.pid, `task/${task.pid}/children`).split(" ").filter(Boolean).map(Number);
-  const generator = await until("a code generator", () =>
-    children().find((pid) => readProc(pid, "comm") === "codegen\n"),
-  );
+  const generator = await until("a code generator", () => codeGeneratorsOf(task.pid)[0]);
   return { ...task, generator };
 }
 

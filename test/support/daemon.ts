@@ -64,7 +64,7 @@ export async function startDaemon(
   return JSON.parse((await sandbox.runWith(options, [OFFLINK], "start --json")).stdout);
 }
 
-function readProc(pid: number, name: string): string {
+export function readProc(pid: number, name: string): string {
   try {
     return fs.readFileSync(`/proc/${pid}/${name}`, "utf8");
   } catch {

@@ -3,7 +3,7 @@ import * as fs from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import type { LinkReport } from "../../daemon/link/report.js";
-import { type Major, projectRoot, provideLlvm, provideTool } from "../../scripts/toolchains.js";
+import { type Major, projectRoot, provideLlvm } from "../../scripts/toolchains.js";
 
 export const OFFLINK = join(projectRoot, "bin/offlink");
 export const BINDIR = join(projectRoot, "libexec");
@@ -47,7 +47,7 @@ export class Sandbox {
     this.folder = join(this.home, folderName);
     for (const folder of [this.folder, this.temporaries, join(this.home, "run")]) fs.mkdirSync(folder);
     this.env = {
-      PATH: [`${this.llvm}/bin`, process.env.PATH, dirname(provideTool("mold"))].join(":"),
+      PATH: `${this.llvm}/bin:${process.env.PATH}`,
       HOME: this.home,
       TMPDIR: this.temporaries,
       XDG_RUNTIME_DIR: join(this.home, "run"),
