@@ -21,6 +21,7 @@
         "native/scanner/bitcode.cc",
         "native/scanner/bitstream.cc",
         "native/scanner/elf.cc",
+        "native/scanner/folders.cc",
         "native/scanner/offload_binary.cc",
         "native/scanner/source.cc",
         "native/scanner/zstd.cc",

@@ -5,7 +5,7 @@ import { connect } from "../client/index.js";
 import { formatDuration } from "../daemon/system/text.js";
 import { childrenOf, cpuMsOf, isAlive, memoryOf, statusOf, until } from "../test/support/daemon.js";
 import { BINDIR, OFFLINK } from "../test/support/sandbox.js";
-import { median, type Results, type Suite, time } from "./measure.js";
+import { elapsed, median, type Results, type Suite, time } from "./measure.js";
 import { Workload } from "./workload.js";
 
 const SHAPE = { language: "hip", files: 24, kernelsPerFile: 16, seed: 6 } as const;
@@ -16,12 +16,6 @@ function describeTimes(samples: readonly number[]): string {
     (ms = 0) => (ms < 1 ? `${ms.toFixed(2)} ms` : formatDuration(ms)),
   );
   return `median ${middle}, 99th percentile ${high}, longest ${highest} of ${samples.length}`;
-}
-
-async function elapsed(work: () => Promise<unknown>): Promise<number> {
-  const start = performance.now();
-  await work();
-  return performance.now() - start;
 }
 
 async function answersWhileLinking(workload: Workload, results: Results): Promise<void> {

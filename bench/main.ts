@@ -18,6 +18,7 @@ const SUITES: Readonly<Record<string, () => Promise<{ suite: Suite }>>> = {
   ahead: () => import("./ahead.js"),
   "many-objects": () => import("./many-objects.js"),
   images: () => import("./images.js"),
+  packages: () => import("./packages.js"),
   bundler: () => import("./bundler.js"),
   "shared-cache": () => import("./shared-cache.js"),
   slurm: () => import("./slurm.js"),

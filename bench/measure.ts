@@ -45,6 +45,12 @@ export function time(sandbox: Sandbox, ...command: Words): Promise<number> {
   return timeWith(sandbox, {}, ...command);
 }
 
+export async function elapsed(work: () => Promise<unknown>): Promise<number> {
+  const start = performance.now();
+  await work();
+  return performance.now() - start;
+}
+
 export function median(samples: readonly number[]): number {
   const sorted = samples.toSorted((a, b) => a - b);
   const middle = (sorted.length - 1) / 2;

@@ -56,6 +56,27 @@ describe("a damaged container", () => {
     expect(await box.refusal("extract off -o -")).toContain("its size is not the stated one");
   });
 
+  test("a member that is missing, or is a damaged archive, hides no other", async () => {
+    const thin = ["absent", "good"].map((name) => `${`${name}/`.padEnd(48)}${"0".padEnd(10)}\`\n`);
+    const cut = archive({ a: good }).subarray(0, -9);
+    box.write({ good, "thin.a": `!<thin>\n${thin.join("")}`, "outer.a": archive({ cut, good }) });
+    const { stdout, stderr } = await box.offlink("images --json thin.a outer.a");
+    expect(stderr).toMatch(/thin.a\(absent\): no such file.*\n.*outer.a\(cut\): truncated/);
+    expect(JSON.parse(stdout)).toMatchObject([{ member: "good" }, { member: "good" }]);
+  });
+
+  test.each([100, 100_000])("a wheel's member of %i bytes with one changed is never handed out", async (size) => {
+    const image = Buffer.alloc(size);
+    const wheel = made.zip({ bad: made.bundle([[`${HIP}gfx90a`, image]]), good });
+    const changed = made.zip({ bad: made.bundle([[`${HIP}gfx90a`, image.fill(1, 50, 51)]]), good });
+    const directoryOf = (zip: Buffer): Buffer => zip.subarray(zip.readUInt32LE(zip.length - 6));
+    directoryOf(changed).set(directoryOf(wheel).subarray(16, 20), 16);
+    box.write({ "changed.whl": changed });
+    expect(await box.refusal("extract changed.whl --bundle -o -")).toBe(
+      "offlink: error: changed.whl(bad): corrupt zip member: wrong checksum at offset 0\n",
+    );
+  });
+
   test("never turns a no into an error, nor an error into a yes", async () => {
     box.write({ good, cut: good.subarray(0, -2) });
     expect((await box.offlink("check good cut --gpu gfx1030")).status).toBe(1);
@@ -100,6 +121,22 @@ test("a pipe, or a thin archive that names itself, does not hang", async () => {
   expect(await box.refusal("images pipe")).toContain("pipe: not a regular file");
   box.write({ "self.a": `!<thin>\n${"self.a/".padEnd(48)}${"0".padEnd(10)}\`\n` });
   expect(await box.images("self.a")).toEqual([]);
+});
+
+test("an empty name, as from an unset variable, is not the current folder", async () => {
+  for (const command of ["images", "check --gpu gfx90a", "extract -o -"])
+    expect(await box.refusal(command, [""]), command).toContain("has an empty name");
+});
+
+test("a folder or a wheel shows all that its files show when they are named", async () => {
+  const seeds = Object.entries(await SEEDS.files(box)).filter(([, bytes]) => !bytes.includes("PK\x03\x04"));
+  const files = Object.fromEntries(seeds.map(([, bytes], index) => [`all/${100 + index}/file`, bytes]));
+  box.write({ ...files, "all.whl": made.zip(files) });
+  fs.writeFileSync(Buffer.from([...Buffer.from(box.path("all/")), 0xff]), "a name that is not UTF-8");
+  const named = await box.images(Object.keys(files));
+  expect(named.length).toBeGreaterThan(seeds.length / 2);
+  expect(await box.images("all")).toEqual(named);
+  expect(await box.archs("all.whl")).toEqual(named.map(({ arch }) => arch));
 });
 
 test("labels put no control byte and no line of their own on the terminal", async () => {

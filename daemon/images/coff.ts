@@ -15,7 +15,9 @@ interface Layout {
   readonly isLinked: boolean;
 }
 
-const MACHINES = [0x8664, 0xaa64];
+/** Of an object for x86-64, one for AArch64, a big object, and a linked file. */
+const [X86_64, AARCH64, BIG_OBJECT, LINKED] = ["\x64\x86", "\x64\xaa", "\0\0\xff\xff", "MZ"];
+export const COFF_STARTS = [X86_64, AARCH64, BIG_OBJECT, LINKED];
 const BIG_OBJECT_CLASS = "c7a1bad1eebaa94baf20faf66aa4dcb8";
 const HEADER_SIZE = 20;
 const SECTION_SIZE = 40;
@@ -31,26 +33,28 @@ function plainLayout(header: Buffer, at: number): Layout {
 }
 
 /** An object has no magic number, so this goes by its machine and its lack of an optional header. */
-function layoutOf(start: Buffer, range: () => Range): Layout | undefined {
+function layoutOf(range: Range): Layout | undefined {
+  const start = readStart(range, 64);
   if (start.length < 64) return undefined;
-  if (MACHINES.includes(start.readUInt16LE(0)) && start.readUInt16LE(16) === 0) return plainLayout(start, 0);
+  const first = start.toString("latin1", 0, 2);
+  if ((first === X86_64 || first === AARCH64) && start.readUInt16LE(16) === 0) return plainLayout(start, 0);
   if (start.toString("hex", 12, 28) === BIG_OBJECT_CLASS) {
     const stringsOffset = start.readUInt32LE(48) + 20 * start.readUInt32LE(52);
     return { tableOffset: 56, count: start.readUInt32LE(44), stringsOffset, isLinked: false };
   }
   const at = start.readUInt32LE(60);
-  if (start.toString("latin1", 0, 2) !== "MZ" || at + 4 + HEADER_SIZE > range().size) return undefined;
-  const header = readAt(range(), at, 4 + HEADER_SIZE, "PE header");
+  if (first !== LINKED || at + 4 + HEADER_SIZE > range.size) return undefined;
+  const header = readAt(range, at, 4 + HEADER_SIZE, "PE header");
   return header.toString("latin1", 0, 4) === "PE\0\0" ? plainLayout(header.subarray(4), at + 4) : undefined;
 }
 
-export function startsCoff(start: Buffer, range: () => Range): boolean {
-  return layoutOf(start, range) !== undefined;
+export function isCoff(range: Range): boolean {
+  return layoutOf(range) !== undefined;
 }
 
 /** The sections that have bytes in the file and a name that is wanted. */
 export function readCoffSections(range: Range, isWanted: (name: string) => boolean): CoffSection[] {
-  const layout = layoutOf(readStart(range, 64), () => range);
+  const layout = layoutOf(range);
   if (!layout) return [];
   const table = readRange(slice(range, layout.tableOffset, layout.count * SECTION_SIZE, "section table"));
   const sections: CoffSection[] = [];

@@ -1,6 +1,7 @@
 /** Bytes that may be stored compressed, and are decompressed only as far as somebody reads. */
 
 import { createRequire } from "node:module";
+import { promisify } from "node:util";
 import * as zlib from "node:zlib";
 import { addon, type Range } from "../system/addon.js";
 import { errorCode, formatError } from "../system/errors.js";
@@ -55,6 +56,11 @@ function deflatedBound(size: number): number {
   return size + Math.ceil(size / 8) + 1024;
 }
 
+/** One chunk for a whole stream spares a copy. */
+function chunkSizeFor(size: number): number {
+  return Math.max(zlib.constants.Z_DEFAULT_CHUNK, size + 1);
+}
+
 export class Compressed implements Contents {
   readonly isCompressed = true;
   private decoded: Buffer = Buffer.alloc(0);
@@ -91,6 +97,15 @@ export class Compressed implements Contents {
       open: () => rangeOf(start(size)),
       part: (innerAt, innerSize) => this.part(at + innerAt, innerSize),
     };
+  }
+
+  /** Inflates a raw deflate stream on another thread, for `open` to return. A damaged one is left for `open` to explain. */
+  async preload(): Promise<void> {
+    if (this.decoded.length === this.size) return;
+    this.reserve(this.size);
+    const options = { maxOutputLength: this.size, chunkSize: chunkSizeFor(this.size) };
+    const bytes = await promisify(zlib.inflateRaw)(readRange(this.stored), options).catch(() => undefined);
+    if (bytes?.length === this.size) this.decoded = bytes;
   }
 
   /** How many of the stored bytes the stream takes, where no header tells. */
@@ -151,8 +166,7 @@ export class Compressed implements Contents {
     const { buffer, engine } = (this.method === "zlib" ? zlib.inflateSync : zlib.inflateRawSync)(readRange(input), {
       info: true,
       maxOutputLength: capacity,
-      // One chunk for a whole stream spares a copy.
-      chunkSize: Math.max(zlib.constants.Z_DEFAULT_CHUNK, wanted + 1),
+      chunkSize: chunkSizeFor(wanted),
       finishFlush: isWhole ? zlib.constants.Z_FINISH : zlib.constants.Z_SYNC_FLUSH,
     }) as unknown as { buffer: Buffer; engine: zlib.Zlib };
     if (isWhole) this.streamSize = engine.bytesWritten;

@@ -13,11 +13,12 @@ import { readRange } from "./range.js";
 /** Enough for the comments that stand before a PTX file's first directive. */
 export const START_SIZE = 4096;
 
+export const PTX_FIRST_DIRECTIVE = ".version";
 const PTX_COMMENT = /\/\/.*|\/\*[\s\S]*?(\*\/|$)/g;
 const PTX_HEADER = /^\s*\.version\s+(\d+)\.(\d+)\s+\.target\s+(sm_\d+[af]?)/;
 
 function ptxHeader(start: Buffer): { arch: string; ptxVersion: number } | undefined {
-  if (!start.includes(".version")) return undefined;
+  if (!start.includes(PTX_FIRST_DIRECTIVE)) return undefined;
   const [, major, minor, arch] = PTX_HEADER.exec(start.toString("utf8", 0, START_SIZE).replace(PTX_COMMENT, " ")) ?? [];
   return arch === undefined ? undefined : { arch, ptxVersion: 10 * Number(major) + Number(minor) };
 }

@@ -5,10 +5,10 @@ import { formatError } from "../system/errors.js";
 import { keyOf } from "../targets/target.js";
 import type { Budget } from "./budget.js";
 import { bundleEntry, readBundles, readTextBundle, startsTextBundle } from "./bundle-reader.js";
-import { readCoffSections, startsCoff } from "./coff.js";
+import { readCoffSections } from "./coff.js";
 import type { Container, Entry } from "./container.js";
-import { type Contents, inside, Plain } from "./contents.js";
-import { bareImage, formatOf, formatOfStart, START_SIZE, targetOfDeviceElf } from "./device-image.js";
+import { inside, Plain } from "./contents.js";
+import { bareImage, formatOf, targetOfDeviceElf } from "./device-image.js";
 import { SECTION_IS_LOADED, SectionType } from "./elf.js";
 import { readFatbins } from "./fatbin.js";
 import { BUNDLE_MAGIC, identify, identifyStart } from "./identify.js";
@@ -112,13 +112,6 @@ function* readHostBitcode(range: Range, budget: Budget): Generator<Container> {
     const sections = addon.readBitcode(range, name).embedded.map((bytes) => ({ name, range: rangeOf(bytes) }));
     yield* inside(`${name} data of the bitcode`, range.offset, () => [...readSections(sections, budget)]);
   }
-}
-
-/** Whether a file is worth decompressing, by its first bytes. */
-export function mayHoldDeviceCode(contents: Contents): boolean {
-  const start = contents.start(START_SIZE);
-  if (identifyStart(start) !== "unknown") return identifyStart(start) !== "zip";
-  return startsTextBundle(start) || formatOfStart(start) === "ptx" || startsCoff(start, () => contents.open());
 }
 
 export function findContainers(range: Range, budget: Budget): Iterable<Container> {

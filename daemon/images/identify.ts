@@ -20,6 +20,8 @@ const MAGICS = [
   ["PK\x03\x04", "zip"],
 ] as const;
 
+export const ALL_MAGICS: readonly string[] = MAGICS.map(([magic]) => magic);
+
 export type Format = (typeof MAGICS)[number][1] | "unknown";
 
 export function identifyStart(bytes: Buffer): Format {

@@ -14,8 +14,12 @@ export interface Piece {
   readonly member: string | undefined;
   readonly range: Range;
   readonly format: Format;
-  /** Carries the walk on into a file that the visitor has unpacked from this piece. */
-  walkInto(member: string, range: Range): void;
+}
+
+export interface OpenFile {
+  readonly range: Range;
+  readonly fingerprint: Fingerprint;
+  close(): void;
 }
 
 const MAX_ARCHIVE_DEPTH = 8;
@@ -24,33 +28,67 @@ export function labelOf(path: string, member: string | undefined): string {
   return member === undefined ? path : `${path}(${member})`;
 }
 
-export function withOpenFile<T>(path: string, use: (range: Range, fingerprint: Fingerprint) => T): T {
+export function openFile(path: string): OpenFile {
   // Without O_NONBLOCK, a pipe in the file's place would hang us.
   const fd = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
+  const close = (): void => closeSync(fd);
   try {
     const status = fstatSync(fd);
     if (!status.isFile()) throw formatError("not a regular file");
-    return use({ origin: fd, offset: 0, size: status.size }, fingerprintOf(path, status));
-  } finally {
-    closeSync(fd);
+    return { range: { origin: fd, offset: 0, size: status.size }, fingerprint: fingerprintOf(path, status), close };
+  } catch (error) {
+    close();
+    throw error;
   }
 }
 
-/** An error names the member, and calls the file `shownPath`. */
-class Walk {
-  readonly opened = new Map<string, Fingerprint>();
+export function withOpenFile<T>(path: string, use: (range: Range, fingerprint: Fingerprint) => T): T {
+  const { range, fingerprint, close } = openFile(path);
+  try {
+    return use(range, fingerprint);
+  } finally {
+    close();
+  }
+}
 
+/** Visits a file or, for an archive, each member in order. */
+export class Walk {
+  private readonly opened = new Map<string, Fingerprint>();
+
+  /** `attempt` runs the visit of each member, and decides what becomes of its error. */
   constructor(
     private readonly visit: (piece: Piece) => void,
-    private readonly shownPath: string,
+    private readonly attempt: (member: string, action: () => void) => void,
   ) {}
 
+  /** Of all the files that were read. */
+  get fingerprints(): Fingerprint[] {
+    return [...this.opened.values()];
+  }
+
+  file(range: Range, fingerprint: Fingerprint, member?: string, depth = 0): void {
+    // A thin archive names an archive inside it once for each of that one's members.
+    if (this.opened.has(fingerprint.state)) return;
+    this.opened.set(fingerprint.state, fingerprint);
+    this.range(range, fingerprint, member, depth);
+  }
+
+  /** A file that the caller has unpacked from the one with this fingerprint. */
+  unpacked(range: Range, fingerprint: Fingerprint, member: string): void {
+    this.range(range, fingerprint, member, 1, member);
+  }
+
   /** `packed` names the unpacked file that the range is in, if it is in one. */
-  range(range: Range, fingerprint: Fingerprint, member: string | undefined, depth: number, packed?: string): void {
+  private range(
+    range: Range,
+    fingerprint: Fingerprint,
+    member: string | undefined,
+    depth: number,
+    packed?: string,
+  ): void {
     const format = identify(range);
     if (format !== "archive") {
-      const walkInto = (name: string, inner: Range): void => this.range(inner, fingerprint, name, depth + 1, name);
-      this.visit({ fingerprint, member, range, format, walkInto });
+      this.visit({ fingerprint, member, range, format });
       return;
     }
     if (depth >= MAX_ARCHIVE_DEPTH) throw formatError(`archives are nested more than ${MAX_ARCHIVE_DEPTH} deep`);
@@ -58,32 +96,29 @@ class Walk {
     if (isThin && packed !== undefined) throw formatError("a thin archive, whose members are not packed with it");
     for (const entry of members) {
       const name = packed === undefined ? entry.name : labelOf(packed, entry.name);
-      blaming(labelOf(this.shownPath, name), () => {
-        if (isThin) this.path(inFolder(dirname(fingerprint.path), entry.name), name, depth + 1);
-        else this.range(within(range, entry), fingerprint, name, depth + 1, packed);
+      this.attempt(name, () => {
+        if (!isThin) return this.range(within(range, entry), fingerprint, name, depth + 1, packed);
+        const path = inFolder(dirname(fingerprint.path), entry.name);
+        withOpenFile(path, (whole, own) => this.file(whole, own, name, depth + 1));
       });
     }
   }
-
-  path(file: string, member: string | undefined, depth: number): void {
-    withOpenFile(file, (range, fingerprint) => {
-      // A thin archive names an archive inside it once for each of that one's members.
-      if (this.opened.has(fingerprint.state)) return;
-      this.opened.set(fingerprint.state, fingerprint);
-      this.range(range, fingerprint, member, depth);
-    });
-  }
 }
 
-/** Visits the file or, for an archive, each member in order. Returns the fingerprints of all the files that were opened. */
+/** Its first error ends it, names the member, and calls the file `shownPath`. */
+function strictWalk(visit: (piece: Piece) => void, shownPath: string): Walk {
+  return new Walk(visit, (member, action) => blaming(labelOf(shownPath, member), action));
+}
+
+/** Returns the fingerprints of all the files that were read. */
 export function walkFile(path: string, visit: (piece: Piece) => void, shownPath = path): Fingerprint[] {
-  const walk = new Walk(visit, shownPath);
-  blaming(shownPath, () => walk.path(path, undefined, 0));
-  return [...walk.opened.values()];
+  const walk = strictWalk(visit, shownPath);
+  blaming(shownPath, () => withOpenFile(path, (range, fingerprint) => walk.file(range, fingerprint)));
+  return walk.fingerprints;
 }
 
 /** The same for bytes that are in no file. `path` is where a thin archive's members are looked for from. */
 export function walkMemory(bytes: Uint8Array, path: string, visit: (piece: Piece) => void, shownPath: string): void {
   const fingerprint = { path, state: "", isTrusted: false };
-  blaming(shownPath, () => new Walk(visit, shownPath).range(rangeOf(bytes), fingerprint, undefined, 0));
+  blaming(shownPath, () => strictWalk(visit, shownPath).file(rangeOf(bytes), fingerprint));
 }

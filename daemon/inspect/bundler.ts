@@ -5,14 +5,14 @@ import { type ArchiveMember, writeArchive } from "../images/archive.js";
 import { Budget } from "../images/budget.js";
 import { parseBundleId, storedBundleId, writeBundle, writeTextBundle } from "../images/bundle.js";
 import { readTextBundle } from "../images/bundle-reader.js";
-import { startsCoff } from "../images/coff.js";
+import { isCoff } from "../images/coff.js";
 import { compressBundle } from "../images/compressed-bundle.js";
 import type { Container, Entry } from "../images/container.js";
 import { Plain } from "../images/contents.js";
 import { findContainers } from "../images/find-containers.js";
 import { identify } from "../images/identify.js";
 import { HOST_PLACEHOLDER, hostOfObjectBundle, writeObjectBundle } from "../images/object-bundle.js";
-import { rangeOf, readRange, readStart } from "../images/range.js";
+import { rangeOf, readRange } from "../images/range.js";
 import { labelOf, type Piece, walkFile, walkMemory, withOpenFile } from "../images/walk.js";
 import type { Range } from "../system/addon.js";
 import { asBuffer } from "../system/bytes.js";
@@ -65,7 +65,7 @@ function bundle(job: BundlerJob, caller: BundlerCaller): Output {
 }
 
 function isObjectFile(range: Range): boolean {
-  return identify(range) === "elf" || startsCoff(readStart(range, 64), () => range);
+  return identify(range) === "elf" || isCoff(range);
 }
 
 /** Visits the input or, for an archive, each member, with the bundles that it holds. */

@@ -27,6 +27,7 @@ import { AMD_TRIPLE, NVIDIA_TRIPLE, nameOf } from "../targets/target.js";
 import { describeEntry, isRelocatable, labelledFormat, publicImage } from "./listing.js";
 import { joinForCaller, oneLine, type User, writeUserFile } from "./outputs.js";
 import { resolveUserPath } from "./paths.js";
+import { withStopFlag } from "./stop-flag.js";
 import { visitFile, withEntry } from "./visit.js";
 
 interface Match extends BundleEntry {
@@ -130,7 +131,6 @@ function severalMatch(file: string, images: readonly Image[]): UserError {
   );
 }
 
-/** `stop` is shared with the main thread, which sets it once the caller has gone. */
 export async function extractHere(request: ExtractParams, user: User, stop: Uint8Array): Promise<ExtractResult> {
   const { file, output, outDir, bundle = false } = request;
   const path = resolveUserPath(user.cwd, file);
@@ -180,8 +180,5 @@ export async function extractHere(request: ExtractParams, user: User, stop: Uint
 const extractInPool = pooled(import.meta.url, extractHere);
 
 export function extractImages(request: ExtractParams, user: User, signal?: AbortSignal): Promise<ExtractResult> {
-  const stop = new Uint8Array(new SharedArrayBuffer(1));
-  const onAbort = (): number => Atomics.store(stop, 0, 1);
-  signal?.addEventListener("abort", onAbort);
-  return extractInPool(request, user, stop).finally(() => signal?.removeEventListener("abort", onAbort));
+  return withStopFlag(signal, (stop) => extractInPool(request, user, stop));
 }

@@ -1,7 +1,10 @@
-import { readdir } from "node:fs/promises";
+import { SIEVE } from "../images/sieve.js";
+import { addon } from "../system/addon.js";
 import { describeError, UserError } from "../system/errors.js";
 import { inFolder, isFile, realPathIfAny, statIfAny } from "../system/files.js";
+import { pooled } from "../system/pool.js";
 import { compareText } from "../system/text.js";
+import { withStopFlag } from "./stop-flag.js";
 
 export interface NamedFile {
   /** As the user would write it. */
@@ -9,47 +12,52 @@ export interface NamedFile {
   readonly path: string;
 }
 
-/** Paths such as /dev/stdin would mean the daemon's own descriptors. */
+export interface Expansion {
+  readonly files: NamedFile[];
+  readonly errors: string[];
+}
+
 export function resolveUserPath(cwd: string, name: string): string {
+  // As from a shell variable that is not set. Joined to another part, it would mean this folder or the root.
+  if (name === "") throw new UserError("a file or folder has an empty name");
+  // These would mean the daemon's own descriptors.
   if (/^\/(dev\/(fd\/|std(in|out|err)$)|proc\/self\/)/.test(name))
     throw new UserError(`${name}: only the calling process can open it; use a file`);
   return inFolder(cwd, name);
 }
 
-/** Each folder stands for the files below it. Links to folders are not followed, and a file counts once. */
-export async function expandPaths(
-  cwd: string,
-  names: readonly string[],
-  signal?: AbortSignal,
-): Promise<{ files: NamedFile[]; errors: string[] }> {
-  const files: NamedFile[] = [];
-  const errors: string[] = [];
+/** Keeps a folder's files together. */
+function comparePaths(a: string, b: string): number {
+  return compareText(a.replaceAll("/", "\0"), b.replaceAll("/", "\0"));
+}
 
-  async function addFolder(folder: NamedFile, links: NamedFile[]): Promise<void> {
-    signal?.throwIfAborted();
-    const entries = await readdir(folder.path, { withFileTypes: true }).catch((error) => {
-      errors.push(`${folder.name}: ${describeError(error)}`);
-      return [];
-    });
-    for (const entry of entries.sort((a, b) => compareText(a.name, b.name))) {
-      const file = { name: `${folder.name.replace(/\/$/, "")}/${entry.name}`, path: `${folder.path}/${entry.name}` };
-      if (entry.isDirectory()) await addFolder(file, links);
-      else if (entry.isFile()) files.push(file);
-      else if (entry.isSymbolicLink() && isFile(file.path)) links.push(file);
-    }
-  }
+/** Links to folders are not followed, and a file counts once. */
+export function expandFolder(folder: NamedFile, stop: Uint8Array): Expansion {
+  const realPath = realPathIfAny(folder.path) ?? folder.path;
+  const { files, links, failures } = addon.siftFolder(realPath, SIEVE, stop);
+  const [stem, root] = [folder.name.replace(/\/$/, ""), realPath.replace(/\/$/, "")];
+  const fileLinks = links.filter((link) => isFile(root + link)).sort(comparePaths);
+  const byTarget = new Map(fileLinks.map((link) => [realPathIfAny(root + link) ?? root + link, link]));
+  const outward = [...byTarget].flatMap(([target, link]) => (target.startsWith(`${root}/`) ? [] : link));
+  return {
+    files: [...files.sort(comparePaths), ...outward].map((rest) => ({ name: stem + rest, path: root + rest })),
+    errors: failures
+      .map(({ path, errno }) => `${stem + path}: ${describeError(Object.assign(new Error(), { errno }))}`)
+      .sort(comparePaths),
+  };
+}
 
+const expandInPool = pooled(import.meta.url, expandFolder);
+
+/** Each folder stands for those of the files below it that may hold device code. */
+export async function expandPaths(cwd: string, names: readonly string[], signal?: AbortSignal): Promise<Expansion> {
+  const parts: Expansion[] = [];
   for (const name of names) {
-    const path = resolveUserPath(cwd, name);
-    if (!statIfAny(path)?.isDirectory()) {
-      files.push({ name, path });
-      continue;
-    }
-    const links: NamedFile[] = [];
-    const root = realPathIfAny(path) ?? path;
-    await addFolder({ name, path: root }, links);
-    const byTarget = new Map(links.map((link) => [realPathIfAny(link.path) ?? link.path, link]));
-    for (const [target, link] of byTarget) if (!target.startsWith(`${root}/`)) files.push(link);
+    const named = { name, path: resolveUserPath(cwd, name) };
+    const isFolder = statIfAny(named.path)?.isDirectory();
+    parts.push(
+      isFolder ? await withStopFlag(signal, (stop) => expandInPool(named, stop)) : { files: [named], errors: [] },
+    );
   }
-  return { files, errors };
+  return { files: parts.flatMap(({ files }) => files), errors: parts.flatMap(({ errors }) => errors) };
 }

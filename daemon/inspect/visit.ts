@@ -3,11 +3,11 @@
 import { Budget } from "../images/budget.js";
 import type { Container, Entry } from "../images/container.js";
 import { inside, Plain } from "../images/contents.js";
-import { findContainers, mayHoldDeviceCode } from "../images/find-containers.js";
+import { findContainers } from "../images/find-containers.js";
 import { identify } from "../images/identify.js";
 import { splitJoinedModules } from "../images/joined-modules.js";
-import { labelOf, type Piece, walkFile, withOpenFile } from "../images/walk.js";
-import { readZipDirectory } from "../images/zip.js";
+import { labelOf, type OpenFile, openFile, type Piece, Walk } from "../images/walk.js";
+import { unpackZip } from "../images/zip.js";
 import type { Range } from "../system/addon.js";
 import { blame, UserError } from "../system/errors.js";
 import type { Fingerprint } from "../system/fingerprint.js";
@@ -50,6 +50,31 @@ function deviceContainers(container: Container, budget: Budget): Container[] {
   return modules.map((module) => ({ ...container, entries: module }));
 }
 
+/** Visits each piece of an open file, and of the files that it packs or names. Returns the fingerprints of all. */
+async function visitPieces(
+  { range, fingerprint }: OpenFile,
+  visitor: Visitor,
+  attempt: (member: string, action: () => void) => void,
+): Promise<Fingerprint[]> {
+  const budget = new Budget(range.size);
+  let index = 0;
+  const walk = new Walk((piece) => {
+    visitor.piece?.(piece);
+    const isInFile = piece.range.origin === range.origin;
+    for (const found of findContainers(piece.range, budget)) {
+      for (const container of deviceContainers(found, budget))
+        visitor.container(container, { piece, index: index++, isInFile, budget });
+    }
+  }, attempt);
+  if (identify(range) !== "zip") {
+    walk.file(range, fingerprint);
+    return walk.fingerprints;
+  }
+  for await (const { name, open } of unpackZip(range, budget))
+    attempt(name, () => walk.unpacked(open(), fingerprint, name));
+  return [fingerprint];
+}
+
 /** A fault in one member does not hide the others. Errors call the file `shownPath`. */
 export async function visitFile(path: string, shownPath: string, visitor: Visitor): Promise<Visit> {
   const errors: string[] = [];
@@ -58,7 +83,7 @@ export async function visitFile(path: string, shownPath: string, visitor: Visito
     if (!(blamed instanceof UserError)) throw error;
     errors.push(blamed.message);
   };
-  const attempt = (member: string | undefined, action: () => void): void => {
+  const attempt = (member: string, action: () => void): void => {
     if (errors.length >= MAX_ERRORS) throw new UserError(`${shownPath}: gave up after ${MAX_ERRORS} errors`);
     try {
       action();
@@ -67,34 +92,9 @@ export async function visitFile(path: string, shownPath: string, visitor: Visito
       record(member, error);
     }
   };
-
   try {
-    const { size, format } = withOpenFile(path, (range) => ({ size: range.size, format: identify(range) }));
-    const budget = new Budget(size);
-    const packed = format === "zip" ? await readZipDirectory(path, budget) : [];
-    let index = 0;
-
-    const visitPiece = (piece: Piece): void => {
-      visitor.piece?.(piece);
-      const isInFile = piece.fingerprint.path === path && typeof piece.range.origin === "number";
-      for (const found of findContainers(piece.range, budget)) {
-        for (const container of deviceContainers(found, budget))
-          visitor.container(container, { piece, index: index++, isInFile, budget });
-      }
-    };
-    const unpack = (piece: Piece): void => {
-      for (const member of packed) {
-        attempt(member.name, () => {
-          const contents = member.contents(piece.range);
-          if (mayHoldDeviceCode(contents)) piece.walkInto(member.name, contents.open());
-        });
-      }
-    };
-    const visit = (piece: Piece): void =>
-      piece.format === "zip" && piece.member === undefined
-        ? unpack(piece)
-        : attempt(piece.member, () => visitPiece(piece));
-    return { fingerprints: walkFile(path, visit, shownPath), errors };
+    const file = openFile(path);
+    return { fingerprints: await visitPieces(file, visitor, attempt).finally(file.close), errors };
   } catch (error) {
     record(undefined, error);
     return { fingerprints: [], errors };

@@ -4,6 +4,7 @@
 #include "scanner/archive.h"
 #include "scanner/bitcode.h"
 #include "scanner/elf.h"
+#include "scanner/folders.h"
 #include "scanner/offload_binary.h"
 #include "scanner/zstd.h"
 #include "system/peer.h"
@@ -11,6 +12,7 @@
 #include "system/stat_all.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <fcntl.h>
 #include <malloc.h>
@@ -223,6 +225,27 @@ Napi::Value stat_paths(Arguments info) {
   return fields;
 }
 
+Napi::Value sift_folder_files(Arguments info) {
+  const Napi::Env env = info.Env();
+  const auto to_bytes = [](const Napi::Value &value) {
+    const std::span<char> bytes = to_span(value);
+    return std::string(bytes.begin(), bytes.end());
+  };
+  const auto given = info[1].As<Napi::Object>();
+  const Sieve sieve{to_size(given.Get("size")), to_vector(given.Get("starts"), to_bytes),
+                    to_vector(given.Get("words"), to_bytes)};
+  const std::atomic_ref<char> stop(to_span(info[2]).front());
+  const Findings found = sift_folder(to_string(info[0]), sieve, [&] { return stop.load() != 0; });
+  const auto to_failure = [&](const Failure &failure) {
+    return Record(env).set("path", failure.path).set("errno", -failure.error).object;
+  };
+  return Record(env)
+      .set("files", to_array(env, found.files, std::identity()))
+      .set("links", to_array(env, found.links, std::identity()))
+      .set("failures", to_array(env, found.failures, to_failure))
+      .object;
+}
+
 Napi::Value make_socket_pair(Arguments info) {
   std::array<int, 2> ends{};
   checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()));
@@ -282,6 +305,7 @@ Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   exports.Set("setIdle", Napi::Function::New<guarded<set_child_idle>>(env));
   exports.Set("reap", Napi::Function::New<guarded<reap_child>>(env));
   exports.Set("statAll", Napi::Function::New<guarded<stat_paths>>(env));
+  exports.Set("siftFolder", Napi::Function::New<guarded<sift_folder_files>>(env));
   exports.Set("socketPair", Napi::Function::New<guarded<make_socket_pair>>(env));
   exports.Set("pipe", Napi::Function::New<guarded<make_pipe>>(env));
   exports.Set("memoryFile", Napi::Function::New<guarded<make_memory_file>>(env));

@@ -164,10 +164,11 @@ export function spirv(kernel: string): Buffer {
 /** Members are deflated, but for those whose name holds `stored`. */
 export function zip(members: Record<string, string | Uint8Array>): Buffer {
   const [files, directory]: [Buffer[], Buffer[]] = [[], []];
+  const deflated = new Map([...new Set(Object.values(members))].map((each) => [each, deflateRawSync(each)]));
   let offset = 0;
   for (const [path, contents] of Object.entries(members)) {
     const [name, plain, isStored] = [Buffer.from(path), Buffer.from(contents), path.includes("stored")];
-    const data = isStored ? plain : deflateRawSync(plain);
+    const data = (!isStored && deflated.get(contents)) || plain;
     const shared = pack(
       [2, 20],
       [2, 0x800],
