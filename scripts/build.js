@@ -20,6 +20,8 @@ function digestOf(...roots) {
 function whenChanged(record, inputs, step) {
   const digest = digestOf(...inputs);
   if (fs.existsSync(record) && fs.readFileSync(record, "utf8") === digest) return;
+  // A step that fails half way must not pass for done when its inputs are put back.
+  fs.rmSync(record, { force: true });
   step();
   fs.writeFileSync(record, digest);
 }

@@ -13,6 +13,7 @@ import type {
 import { asBuffer } from "../system/bytes.js";
 import type { Caller } from "../system/caller.js";
 import { describeError } from "../system/errors.js";
+import { inFolder } from "../system/files.js";
 import { log } from "../system/log.js";
 import { splitOnce } from "../system/text.js";
 import { parseClientMessage } from "./messages.js";
@@ -34,6 +35,14 @@ const HEARTBEAT_MS = 3_000;
 
 function decode(text: Text): string {
   return typeof text === "string" ? text : asBuffer(text).toString();
+}
+
+/** Some tools run in another folder than the client's, and must load the same libraries there. */
+function environmentOf(entries: readonly Text[], cwd: string): Caller["env"] {
+  const env = Object.fromEntries(entries.map((entry) => splitOnce(decode(entry), "=")));
+  const anchor = (folder: string): string => (folder.startsWith("$") ? folder : inFolder(cwd, folder));
+  env.LD_LIBRARY_PATH &&= env.LD_LIBRARY_PATH.replace(/[^:;]+/g, anchor);
+  return env;
 }
 
 /** One client. It may send another request once the last has ended, and closing cancels the one that runs. */
@@ -132,15 +141,15 @@ export class Connection {
   }
 
   private callerOf(request: ClientRequest, signal: AbortSignal): Caller {
-    const variables = request.env.map((entry) => splitOnce(decode(entry), "="));
+    const cwd = decode(request.cwd);
     const command = request.type === "command" ? request : undefined;
     const argv = command?.argv ?? [];
     return {
       argv: argv.map(decode),
       rawArgv: argv,
       isUtf8: [request.cwd, ...argv].every((text) => typeof text === "string" || isUtf8(text)),
-      cwd: decode(request.cwd),
-      env: Object.fromEntries(variables),
+      cwd,
+      env: environmentOf(request.env, cwd),
       parent: decode(command?.parent ?? ""),
       umask: request.umask,
       stdoutIsTerminal: command?.stdoutIsTerminal ?? false,

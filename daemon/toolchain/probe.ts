@@ -2,8 +2,9 @@ import { hostname } from "node:os";
 import { type Cache, cacheKey } from "../cache/cache.js";
 import { getSealed, putSealed } from "../cache/sealed.js";
 import { unique } from "../system/collections.js";
+import { UserError } from "../system/errors.js";
 import { type Fingerprint, fingerprintOf, isUnchanged } from "../system/fingerprint.js";
-import { type Environment, runTool, type Surroundings, type ToolResult } from "../system/processes.js";
+import { describeFailure, type Environment, runTool, type Surroundings, type ToolResult } from "../system/processes.js";
 
 export interface ProbeContext extends Surroundings {
   readonly cache: Cache;
@@ -49,7 +50,10 @@ export async function probe<T>(
   if (stored?.fingerprints.every(isUnchanged)) return stored.value;
 
   const tool = fingerprintOf(argv[0]);
-  const { value, witnesses = [] } = interpret(await runTool(argv, { cwd, env, signal }));
+  const result = await runTool(argv, { cwd, env, signal });
+  // Half an answer would be taken for the whole, and kept.
+  if (result.signal) throw new UserError(`${argv[0]} ${describeFailure(result)}\n${result.stderr}`.trimEnd());
+  const { value, witnesses = [] } = interpret(result);
   const fingerprints = [tool, ...unique(witnesses).map((path) => fingerprintOf(path))];
   if (fingerprints.every(({ isTrusted }) => isTrusted))
     putSealed(cache, key, { value, fingerprints } satisfies Stored<T>);

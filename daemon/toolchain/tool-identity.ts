@@ -4,7 +4,7 @@ import { readStart } from "../images/range.js";
 import { withOpenFile } from "../images/walk.js";
 import { allInOrder } from "../system/collections.js";
 import { UserError } from "../system/errors.js";
-import { isFile } from "../system/files.js";
+import { isFile, searchPathOf } from "../system/files.js";
 import { runTool } from "../system/processes.js";
 import { type ProbeContext, probe } from "./probe.js";
 import { clangVersion } from "./toolchain.js";
@@ -22,7 +22,12 @@ function linkageOf(tool: string, context: ProbeContext): Promise<Linkage> {
   return probe(context, { argv: [tool, "--version"], extraEnv: { LD_TRACE_LOADED_OBJECTS: "1" } }, ({ stdout }) => {
     const loaded = [...stdout.matchAll(/^\s*\S+ => (.+) \(0x[0-9a-f]+\)$/gm)].map(([, path = ""]) => path);
     const libraries = loaded.filter((path) => TOOLCHAIN_LIBRARY.test(basename(path)));
-    return { value: { libraries, isScript: startsWithShebang(tool) }, witnesses: ["/etc/ld.so.cache", ...libraries] };
+    // A library that appears in one of these folders may be loaded in the place of today's.
+    const rivals = searchPathOf(context.env.LD_LIBRARY_PATH, context.cwd).flatMap((folder) =>
+      libraries.map((path) => `${folder}/${basename(path)}`),
+    );
+    const witnesses = ["/etc/ld.so.cache", ...libraries, ...rivals];
+    return { value: { libraries, isScript: startsWithShebang(tool) }, witnesses };
   });
 }
 

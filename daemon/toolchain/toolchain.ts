@@ -13,7 +13,8 @@ export interface Toolchain extends Release {
 
 type Asker = Pick<Surroundings, "cwd" | "env"> & { readonly parent: string };
 
-const DRIVER_NAME = /(^|-)(clang|flang)(\+\+|-\d+|-new)*$/;
+/** A toolchain that puts a script in clang's place gives the program a suffix, as in `clang.real`. */
+const DRIVER_NAME = /(^|-)(clang|flang)(\+\+|-\d+|-new|\.\w+)*$/;
 
 /** The real clang behind `path`, which rules out ccache's stand-ins. */
 function realClang(path: string | undefined): string | undefined {
