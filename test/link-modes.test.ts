@@ -35,6 +35,14 @@ describe.each(MAJORS)("on LLVM %i", (major) => {
     }
   });
 
+  test("-r may write over one of its inputs", async () => {
+    const { compile, link } = hostOpenMp();
+    const project = new Project(major, SCALE_SOURCES);
+    await project.link(...link, "-fuse-ld=lld -r", await project.compile(compile, "app.c", "scale.c"), "-o scale.o");
+    await project.run("clang scale.o -lomptarget -lomp -o app");
+    expect(await project.run("./app")).toBe("15\n");
+  });
+
   test("--embed-bitcode gives one module of bitcode, marked for the runtime to compile", async () => {
     const { compile, link } = hostOpenMp("-O2 -fopenmp-target-jit");
     const project = new Project(major, SCALE_SOURCES);

@@ -191,6 +191,30 @@ async function spansOf(project: Project, file: string) {
   return JSON.parse(project.read(file).toString()).traceEvents.filter(({ ph }) => ph === "X");
 }
 
+test("OFFLINK_DISABLE hands over any link, and explain says so", async () => {
+  const project = new Project(22, { "k.hip": kernelSource("k") });
+  const line = [...GFX90A.link, "-shared", await project.compile(GFX90A.compile, "k.hip"), "-o k.so"];
+  await project.link(...line);
+  await project.offlink("stop");
+  const options = { env: { OFFLINK_DISABLE: "1" } };
+  expect((await project.tryLink(options, ...line)).status).toBe(0);
+  expect(await project.explain("k.so")).toMatchObject({ outcome: "stock-wrapper", reason: "OFFLINK_DISABLE is set" });
+  const { stderr } = await project.tryLink(options, ...line, "-Wl,--compression-level=x");
+  expect(stderr).not.toContain("offlink: ");
+});
+
+test("an edit to a response file of the device link makes a new image", async () => {
+  const project = new Project(22, { "k.hip": kernelSource("k") });
+  await project.compile(GFX90A.compile, "k.hip");
+  for (const option of ["--device-linker=@device.rsp", "--device-compiler=-Wl,@device.rsp"]) {
+    for (const name of ["first_name", "second_name"]) {
+      project.write({ "device.rsp": `--soname=${name}` });
+      await project.link(...GFX90A.link, "-shared k.o -o k.so -Xlinker", option);
+      expect(project.read("k.so").includes(name), `${option} ${name}`).toBe(true);
+    }
+  }
+});
+
 test("a time trace holds the link's steps", async () => {
   const project = await withTwoTargets();
   const namesIn = async (file: string) => (await spansOf(project, file)).map(({ name }) => name);

@@ -2,7 +2,7 @@
 
 import { dirname } from "node:path";
 import { type LinkerLine, parseLinkerLine, valuesOf } from "../inputs/linker-line.js";
-import { splitWords } from "../inputs/response-files.js";
+import { expandResponseFiles, splitWords } from "../inputs/response-files.js";
 import { required } from "../system/collections.js";
 import { Handoff } from "../system/errors.js";
 import { inFolder, searchPathOf } from "../system/files.js";
@@ -97,7 +97,8 @@ export async function deviceCommand(
   shop: Workshop,
 ): Promise<DeviceCommand> {
   const family = required(familyOf(group.target.triple));
-  const args = clangArguments(group, options, host, shop.toolchain);
+  // Here and in the linker's line, a response file's name would hide its contents from the cache's keys.
+  const args = expandResponseFiles(clangArguments(group, options, host, shop.toolchain), shop.cwd);
   const { jobs, warnings } = await askClang(args, group.target.triple, shop);
   const hasAssembler = shop.toolchain.hasLtoInWrapper && family === "nvptx";
   const [assembler, link] = hasAssembler ? jobs : [undefined, ...jobs];
@@ -105,7 +106,10 @@ export async function deviceCommand(
     throw new Handoff(`clang wants ${jobs.length} steps for the ${group.target.triple} link`);
 
   const assembled = assembler?.[assembler.indexOf("--output-file") + 1];
-  const [program = "", ...rest] = withPlaceholders(link, assembled ?? PROBE_INPUT, PROBE_OUTPUT);
+  const [program = "", ...rest] = expandResponseFiles(
+    withPlaceholders(link, assembled ?? PROBE_INPUT, PROBE_OUTPUT),
+    shop.cwd,
+  );
   // Clang leaves a bare name for a tool that it could not find.
   const linker = program.includes("/") ? program : findTool(program, dirname(shop.toolchain.clang), shop);
   const argv = [linker, ...rest];

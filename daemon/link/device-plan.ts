@@ -6,6 +6,7 @@ import { hasOption, type LinkerLine, withTrueFlavour } from "../inputs/linker-li
 import { type InputFile, type ResolvedInputs, resolveInputs } from "../inputs/resolve.js";
 import { unique } from "../system/collections.js";
 import { InputChanged, UserError } from "../system/errors.js";
+import { realPathIfAny } from "../system/files.js";
 import { findChanged } from "../system/fingerprint.js";
 import type { FinishedImage } from "../wrap/bundles.js";
 import { isWrappedKind, type WrappedKind } from "../wrap/registration-source.js";
@@ -57,7 +58,11 @@ export async function planDeviceLinks(request: LinkRequest): Promise<DevicePlan>
 }
 
 /** The host linker reads the objects long after we did, and must not pair new host code with old device code. */
-export function verifyInputsUnchanged({ carriers }: DevicePlan): void {
-  const [changed] = findChanged(carriers.flatMap(({ fingerprints }) => fingerprints));
+export function verifyInputsUnchanged({ carriers }: DevicePlan, output: string): void {
+  // `-r a.o b.o -o a.o` changes an input itself, and a second link would add b.o again.
+  const isOutput = (path: string): boolean => realPathIfAny(path) === (realPathIfAny(output) ?? output);
+  const changed = [...findChanged(carriers.flatMap(({ fingerprints }) => fingerprints))].find(
+    ({ path }) => !isOutput(path),
+  );
   if (changed) throw new InputChanged(changed.path);
 }

@@ -1,6 +1,7 @@
 /** One link, from the wrapper's command to the host linker's output. */
 
 import { allInOrder } from "../system/collections.js";
+import { inFolder } from "../system/files.js";
 import { linkDevices, rehearseDeviceLinks } from "./device-links.js";
 import { planDeviceLinks, verifyInputsUnchanged } from "./device-plan.js";
 import { linkHost, rehearseHostLink } from "./host-link.js";
@@ -43,6 +44,6 @@ export async function link(request: LinkRequest): Promise<"linked" | "no-device-
 
   const wrappers = await timeline.step("wrap", () => writeWrappers(bundles, templates, plan, shop));
   await timeline.step("link the host", () => linkHost(wrappers, request, plan, shop));
-  verifyInputsUnchanged(plan);
+  verifyInputsUnchanged(plan, inFolder(shop.cwd, command.output));
   return "linked";
 }

@@ -73,13 +73,16 @@ export async function runWrapper(
   let request: LinkRequest | undefined;
 
   const attempt = async (): Promise<Result> => {
+    const refusal = caller.env.OFFLINK_DISABLE === "1" ? new Handoff("OFFLINK_DISABLE is set") : undefined;
     try {
-      if (caller.env.OFFLINK_DISABLE === "1") throw new Handoff("OFFLINK_DISABLE is set");
+      // Read even then, since `explain` must not go on telling of an earlier link of this output.
       request = { command: parseWrapperCommand(args, caller.cwd), caller, services, scratch, timeline, images: [] };
+      if (refusal) throw refusal;
       if (!caller.isUtf8) throw new Handoff("an argument or the working folder is not UTF-8");
       services.cache.sizeLimit = readSettings(caller.env).cacheSize;
       return await linkUntilSettled(request);
-    } catch (error) {
+    } catch (thrown) {
+      const error = refusal ?? thrown;
       if (isLinkError(error) || caller.signal.aborted) throw error;
       if (error instanceof Handoff) return handOff(error.message, caller, args.length);
       // A bug of ours must not cost the build.
