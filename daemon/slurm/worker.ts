@@ -36,8 +36,8 @@ export class Worker {
   node = "";
   /** 0 until it is ready, and again once it is dismissed. */
   cores = 0;
-  readonly orders = new Map<number, (execution: Execution | undefined) => void>();
 
+  private readonly orders = new Map<number, (execution: Execution | undefined) => void>();
   private readonly srun: Child;
   private readonly socket: Socket;
   private readonly watchdog = setInterval(() => this.checkPulse(), HEARTBEAT_MS);
