@@ -43,17 +43,22 @@ export class OfflinkError extends Error {
 /** The others run no tool and write no file, and are quicker without the variables. */
 const NEEDS_CONTEXT: ReadonlySet<Method> = new Set(["link", "check", "extract"]);
 
-function runProgram([program = "", ...args]: string[], place: Place, listener: Listener): Promise<RanReply> {
+function runProgram(
+  [program = "", ...args]: string[],
+  place: Place,
+  listener: Listener,
+  signal: AbortSignal,
+): Promise<RanReply> {
   return new Promise((done) => {
-    const child = spawn(program, args, { ...place, signal: listener.signal, stdio: ["ignore", "pipe", "pipe"] });
+    const child = spawn(program, args, { ...place, signal, stdio: ["ignore", "pipe", "pipe"] });
     let error = "";
     child.stdout.on("data", (data) => listener.write?.(1, data));
     child.stderr.on("data", (data) => listener.write?.(2, data));
     child.on("error", ({ message }) => {
       error = message;
     });
-    child.on("close", (status, signal) =>
-      done({ type: "ran", status: Math.max(0, status ?? 0), signal: signal ? constants.signals[signal] : 0, error }),
+    child.on("close", (status, killer) =>
+      done({ type: "ran", status: Math.max(0, status ?? 0), signal: killer ? constants.signals[killer] : 0, error }),
     );
   });
 }
@@ -62,7 +67,7 @@ function runProgram([program = "", ...args]: string[], place: Place, listener: L
 class Client {
   private readonly channels = new Set<Channel>();
   private readonly spare: Channel[] = [];
-  private isClosed = false;
+  private readonly closing = new AbortController();
 
   constructor(
     private readonly place: Place,
@@ -72,11 +77,12 @@ class Client {
   /** `args` are clang-linker-wrapper's. The host linker runs as a child of this process. */
   async link(args: readonly string[], { cwd, signal, onProgress }: LinkOptions = {}): Promise<LinkResult> {
     const output = { 1: [] as Buffer[], 2: [] as Buffer[] };
+    const ending = AbortSignal.any([this.closing.signal, ...(signal ? [signal] : [])]);
     const listener: Listener = {
       signal,
       onProgress,
       write: (fd, data) => output[fd].push(Buffer.from(data)),
-      run: (argv) => runProgram(argv, { env: this.place.env, cwd: this.folderOf(cwd) }, listener),
+      run: (argv) => runProgram(argv, { env: this.place.env, cwd: this.folderOf(cwd) }, listener, ending),
     };
     const outcome = await this.call("link", { args }, { cwd, signal }, listener);
     return { ...outcome, stdout: Buffer.concat(output[1]).toString(), stderr: Buffer.concat(output[2]).toString() };
@@ -105,7 +111,7 @@ class Client {
 
   /** Cancels the calls that are under way. The daemon stays. */
   close(): void {
-    this.isClosed = true;
+    this.closing.abort(new OfflinkError("the client is closed"));
     for (const channel of this.channels) channel.close();
   }
 
@@ -142,7 +148,7 @@ class Client {
     for (const way of ways) {
       this.throwIfCancelled(signal);
       const channel = await way();
-      if (this.isClosed || signal?.aborted) channel.close();
+      if (this.closing.signal.aborted || signal?.aborted) channel.close();
       const answer = await channel.call(request, listener);
       if (!answer) continue;
       this.spare.push(channel);
@@ -155,7 +161,7 @@ class Client {
 
   private throwIfCancelled(signal: AbortSignal | undefined): void {
     signal?.throwIfAborted();
-    if (this.isClosed) throw new OfflinkError("the client is closed");
+    this.closing.signal.throwIfAborted();
   }
 
   private open(endpoint: Endpoint): Channel {

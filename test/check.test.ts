@@ -1,4 +1,5 @@
 import * as fs from "node:fs";
+import { gzipSync } from "node:zlib";
 import { beforeAll, describe, expect, test } from "vitest";
 import * as made from "./support/containers.js";
 import { Inspecting } from "./support/inspecting.js";
@@ -83,6 +84,16 @@ test.skipIf(lacksCuda)("the empty cubin of a file with no device code is no gap"
   await box.output("check host.o --gpu sm_90");
   const { stdout } = await box.offlink("check kernel.o --gpu sm_90");
   expect(stdout).toMatch(/_Z4fillv\n +fix: rebuild with -gencode arch=compute_90,code=sm_90/);
+});
+
+test("a file whose code cannot be seen is never a yes", async () => {
+  await box.run("llvm-objcopy --strip-sections packed.so bare.so");
+  box.write({ "packed.so.gz": gzipSync(box.read("packed.so")), "start.sh": "#!/bin/sh\nexec ./app", empty: "" });
+  expect(await box.refusal("check --gpu sm_90 bare.so")).toContain("bare.so: has no section table");
+  for (const file of ["packed.so.gz", "start.sh", "empty"])
+    expect(await box.refusal("check --gpu sm_90", file)).toContain(`${file}: not a program`);
+  box.write({ "texts/notes": ".version 1" });
+  expect(await box.output("check --gpu sm_90 texts /bin/sh")).toBe("sm_90: yes, as there is no device code\n");
 });
 
 describe("a program's shared libraries", () => {

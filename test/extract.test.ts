@@ -93,6 +93,13 @@ test("an output that is a symbolic link is written through", async () => {
   expect(await box.archs("real/target")).toEqual(["gfx90a"]);
 });
 
+test("an output never goes to the daemon's own descriptors, however it is spelt", async () => {
+  fs.symlinkSync("/dev/stdout", box.path("near"));
+  fs.symlinkSync("near", box.path("far"));
+  for (const output of ["far", "/dev//stdout", "/proc/thread-self/fd/1"])
+    expect(await box.refusal("extract one.o -o", output)).toContain("only the calling process can open it");
+});
+
 test("a link in the output folder is not followed", async () => {
   box.write({ outside: "kept", "linked/other": "" });
   fs.symlinkSync("../outside", box.path("linked/one.o.0.gfx90a.bc"));

@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import * as fs from "node:fs";
 import { describe, expect, test } from "vitest";
 import { fuzz } from "../dist/test/fuzz/files.js";
@@ -139,20 +140,26 @@ test("a folder or a wheel shows all that its files show when they are named", as
   expect(await box.archs("all.whl")).toEqual(named.map(({ arch }) => arch));
 });
 
-test("labels put no control byte and no line of their own on the terminal", async () => {
+test.each([0, 60, 1000, 3900])("PTX in a wheel is found behind a comment of %i bytes", async (size) => {
+  const comment = createHash("shake128", { outputLength: size }).digest("base64").slice(0, size);
   box.write({
-    "odd.whl": made.zip({
-      "a\x1b[2J\nforged": made.bundle([[`${HIP}gfx\x1b[2J\x9b\nforged`, made.spirv("k\x07\nforged")]]),
-    }),
+    "ptx.whl": made.zip({ line: `//${comment}\n${made.ptx("sm_80")}`, block: `/*${comment}*/${made.ptx("sm_90")}` }),
   });
+  expect(await box.archs("ptx.whl")).toEqual(["sm_80", "sm_90"]);
+});
+
+test("labels put no control byte and no line of their own on the terminal", async () => {
+  const odd = made.bundle([[`${HIP}gfx\x1b[2J\x9b\nforged`, made.spirv("k\x07\nforged")]]);
+  box.write({ odd, "odd.whl": made.zip({ "a\x1b[2J\nforged": odd }) });
   for (const command of [
     "images",
     "images --kernels",
     "images --json",
     "check --gpu gfx90a",
     "extract --arch x -o -",
+    `bundler --unbundle --type=o --targets=${HIP}gfx90a --output=- --input`,
   ]) {
-    const { stdout, stderr } = await box.offlink(command, "odd.whl");
+    const { stdout, stderr } = await box.offlink(command, command.startsWith("bundler") ? "odd" : "odd.whl");
     expect(stdout + stderr, command).toContain("forged");
     expect(stdout + stderr, command).not.toMatch(/[^\P{Cc}\n]|^forged/mu);
   }

@@ -113,6 +113,18 @@ test("an abort stops the code generators or the host linker, and leaves nothing"
   expect((await client.link(args)).status).toBe(0);
 });
 
+test("closing the client stops its host linker", async () => {
+  const project = await compileProgram(new Project());
+  const client = await clientOf(project);
+  const linker = new GatedLinker(project);
+  linker.shut();
+  const link = client.link(await wrapperArguments(project, ...linkLine("app", linker.flag)));
+  const pid = await linker.reached();
+  client.close();
+  await expect(link).rejects.toThrow("the client is closed");
+  expect(isAlive(pid)).toBe(false);
+});
+
 test("a client outlives its daemon, even in the middle of a link", async () => {
   const project = await compileProgram(new Project());
   const client = await clientOf(project);

@@ -1,7 +1,9 @@
 import { expandResponseFiles } from "../inputs/response-files.js";
 import { isStandardInput, runBundler } from "../inspect/bundler.js";
 import { parseBundlerJob, TYPES } from "../inspect/bundler-job.js";
+import { oneLine } from "../inspect/outputs.js";
 import type { Caller } from "../system/caller.js";
+import { UserError } from "../system/errors.js";
 import { installation } from "../system/installation.js";
 import { type CommandContext, printLines } from "./context.js";
 import { printBytes, printRows } from "./inspection.js";
@@ -40,6 +42,10 @@ export async function bundler(context: CommandContext, args: readonly string[]):
   if (job === "help") return printLines(context, [HELP]);
   if (job === "version") return printLines(context, [`offlink ${installation.version()}`]);
   const standardInput = job.inputs.some(isStandardInput) ? await readAllInput(caller) : new Uint8Array();
-  const { ids, bytes } = await runBundler(job, { cwd: caller.cwd, umask: caller.umask, standardInput });
+  const { ids, bytes } = await runBundler(job, { cwd: caller.cwd, umask: caller.umask, standardInput }).catch(
+    (error) => {
+      throw error instanceof UserError ? new UserError(oneLine(error.message)) : error;
+    },
+  );
   await (job.action === "list" ? printRows(context, ids) : printBytes(context, bytes));
 }

@@ -2,10 +2,9 @@ import type { FileVerdict, GpuVerdict } from "../../client/results.js";
 import { checkFiles } from "../inspect/check.js";
 import { groupBy, unique } from "../system/collections.js";
 import { compareNaturally, listSome, plural } from "../system/text.js";
-import { type CommandContext, printJson } from "./context.js";
+import { type CommandContext, ExitStatus, printJson } from "./context.js";
 import { printRows, reportErrors } from "./inspection.js";
 
-const NO_STATUS = 1;
 const MAX_KERNELS_SHOWN = 5;
 const MAX_GROUPS_SHOWN = 8;
 const MAX_ARCHS_SHOWN = 20;
@@ -56,5 +55,5 @@ export async function check(
   await (options.json ? printJson(context, result) : printRows(context, result.gpus.flatMap(lines)));
   await reportErrors(context, result.errors);
   // What could not be read cannot turn a "no" into a "yes".
-  if (result.runs === false) context.status = NO_STATUS;
+  if (result.runs === false) context.status = ExitStatus.no;
 }

@@ -16,6 +16,9 @@ export interface Daemon {
   stop(): Promise<void>;
 }
 
+/** As grep has them: a question whose answer is no is not an error. */
+export const ExitStatus = { no: 1, error: 2 } as const;
+
 export interface CommandContext {
   readonly caller: Caller;
   readonly services: Services;

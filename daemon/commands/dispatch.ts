@@ -3,10 +3,8 @@ import type { Caller } from "../system/caller.js";
 import { describeError, UserError } from "../system/errors.js";
 import { log } from "../system/log.js";
 import { printable, withoutValues } from "../system/text.js";
-import type { CommandContext } from "./context.js";
+import { type CommandContext, ExitStatus } from "./context.js";
 import { runLink } from "./link.js";
-
-const ERROR_STATUS = 2;
 
 async function runOwnCommand(args: readonly string[], context: CommandContext): Promise<Ending> {
   // Loaded late, so that a link in a new process does not wait for it.
@@ -46,7 +44,7 @@ async function runCommand(context: CommandContext): Promise<Ending> {
     return await runOwnCommand(args, context);
   } catch (error) {
     caller.write(2, printable(`offlink: error: ${noteFailure(error, caller)}\n`));
-    return { type: "exit", status: ERROR_STATUS };
+    return { type: "exit", status: ExitStatus.error };
   }
 }
 

@@ -6,7 +6,7 @@ import { UserError } from "../system/errors.js";
 import { findProgram, inFolder, searchPathOf } from "../system/files.js";
 import { isOurLauncher } from "../system/installation.js";
 import { runTool, type Surroundings, succeeded } from "../system/processes.js";
-import { type CommandContext, printJson, printLines } from "./context.js";
+import { type CommandContext, ExitStatus, printJson, printLines } from "./context.js";
 
 type Job = readonly string[];
 
@@ -18,7 +18,6 @@ interface Verdict {
   readonly notes: readonly string[];
 }
 
-const NO_STATUS = 1;
 /** Any other program might ignore `-###`, and do its work. */
 const DRIVER_NAME = /clang|flang|^(hipcc|ccache|sccache|cc|CC|c\+\+|ftn|mpi(cc|CC|cxx|c\+\+|f90|fort)(\.\w+)?)$/;
 /** Each is tried in turn. The last sends any link to the wrapper. */
@@ -91,7 +90,7 @@ export async function doctorCommand(
   if (!program) throw new UserError(`cannot find ${name} on PATH`);
 
   const verdict = await judge([program, ...args], context.caller);
-  if (verdict.reaches === false) context.status = NO_STATUS;
+  if (verdict.reaches === false) context.status = ExitStatus.no;
   if (options.json) return printJson(context, verdict);
   const finding =
     verdict.reaches === null

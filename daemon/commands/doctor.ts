@@ -12,7 +12,7 @@ import type { ProbeContext } from "../toolchain/probe.js";
 import { RELEASES } from "../toolchain/releases.js";
 import { findLibLlvm } from "../toolchain/tool-identity.js";
 import { clangVersion, findStockWrapper } from "../toolchain/toolchain.js";
-import { type CommandContext, printJson, printLines } from "./context.js";
+import { type CommandContext, ExitStatus, printJson, printLines } from "./context.js";
 
 interface Lack {
   readonly tool: string;
@@ -28,7 +28,6 @@ interface ToolchainFinding {
   readonly missing: readonly Lack[];
 }
 
-const UNUSABLE_STATUS = 1;
 const MODES: Readonly<Record<ToolchainFinding["mode"], string>> = {
   partitioned: "recompiles only the kernels that changed",
   "whole-program": "relinks a whole image when any of its code changes",
@@ -136,7 +135,7 @@ export async function doctor(context: CommandContext, options: { json?: boolean 
     toolchains: await allInOrder(findClangs(probing).map((clang) => examineToolchain(clang, probing))),
   };
   const isUsable = facts.toolchains.some(({ mode }) => mode === "partitioned" || mode === "whole-program");
-  if (!isUsable) context.status = UNUSABLE_STATUS;
+  if (!isUsable) context.status = ExitStatus.no;
   if (options.json) return printJson(context, facts);
   return printLines(context, [
     `offlink ${facts.version} on Node ${process.versions.node}`,

@@ -6,9 +6,8 @@ import { asBuffer } from "../system/bytes.js";
 import type { Caller } from "../system/caller.js";
 import { UserError } from "../system/errors.js";
 import { printable } from "../system/text.js";
-import { type CommandContext, printLines } from "./context.js";
+import { type CommandContext, ExitStatus, printLines } from "./context.js";
 
-const ERROR_STATUS = 2;
 const PIECE_SIZE = 1 << 20;
 
 export function printRows(context: CommandContext, rows: readonly string[]): Promise<void> {
@@ -18,7 +17,7 @@ export function printRows(context: CommandContext, rows: readonly string[]): Pro
 /** For errors that did not stop the command. */
 export async function reportErrors(context: CommandContext, errors: readonly string[]): Promise<void> {
   if (errors.length === 0) return;
-  context.status = ERROR_STATUS;
+  context.status = ExitStatus.error;
   await context.caller.write(2, printable(errors.map((error) => `offlink: error: ${oneLine(error)}\n`).join("")));
 }
 

@@ -1,10 +1,8 @@
 import type { Status } from "../../client/methods.js";
 import { UserError } from "../system/errors.js";
 import { installation } from "../system/installation.js";
-import { plural } from "../system/text.js";
-import { type CommandContext, type Daemon, printJson, printLines } from "./context.js";
-
-const NOT_RUNNING_STATUS = 1;
+import { plural, printable } from "../system/text.js";
+import { type CommandContext, type Daemon, ExitStatus, printJson, printLines } from "./context.js";
 
 const WATCH_STATES = { idle: "", waiting: ", waiting for a spare core", compiling: ", compiling now" } as const;
 
@@ -26,7 +24,7 @@ export function statusOf({ daemon, services }: CommandContext): Status {
 export async function status(context: CommandContext, options: { json?: boolean }): Promise<void> {
   const facts = statusOf(context);
   const { watch } = facts;
-  if (!facts.running) context.status = NOT_RUNNING_STATUS;
+  if (!facts.running) context.status = ExitStatus.no;
   if (options.json) return printJson(context, facts);
   if (!watch) return printLines(context, ["The daemon is not running. The next link starts it."]);
   return printLines(context, [
@@ -59,6 +57,7 @@ export function start(context: CommandContext, options: { json?: boolean }): Pro
 
 export async function stop(context: CommandContext): Promise<void> {
   await context.daemon?.stop();
-  for (const warning of await context.services.close()) context.caller.write(2, `offlink: warning: ${warning}\n`);
+  for (const warning of await context.services.close())
+    context.caller.write(2, printable(`offlink: warning: ${warning}\n`));
   await printLines(context, [context.daemon ? "The daemon has stopped." : "The daemon is not running."]);
 }

@@ -2,12 +2,11 @@ import { Command, CommanderError, Option } from "commander";
 import { IMAGE_FORMATS } from "../../client/results.js";
 import { installation } from "../system/installation.js";
 import { printable } from "../system/text.js";
-import { type CommandContext, printLines } from "./context.js";
+import { type CommandContext, ExitStatus, printLines } from "./context.js";
 import { explain } from "./explain.js";
 import { start, status, stop } from "./lifecycle.js";
 import { watch } from "./watch.js";
 
-const USAGE_STATUS = 2;
 const JSON_OPTION = ["--json", "print JSON"] as const;
 const ARCH_OPTION = ["--arch <arch>", "only images built for this arch, such as gfx90a or sm_90a"] as const;
 
@@ -148,6 +147,6 @@ export async function runProgram(args: readonly string[], context: CommandContex
     return context.status;
   } catch (error) {
     if (!(error instanceof CommanderError)) throw error;
-    return error.exitCode === 0 ? 0 : USAGE_STATUS;
+    return error.exitCode === 0 ? 0 : ExitStatus.error;
   }
 }

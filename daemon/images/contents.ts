@@ -50,15 +50,17 @@ const MAX_RATIO: Readonly<Record<Method, number>> = { zlib: 1032, deflate: 1032,
 const MAX_SIZE = 2 ** 32 - 2;
 /** A reader that comes back for more gets this many times as much, so that little is decoded twice. */
 const GROWTH = 4;
+/** For the first look into each of a wheel's thousands of members. */
+const SPARE_INPUT = Buffer.allocUnsafeSlow(16 << 10);
 
 /** More than enough deflated bytes to give `size` plain ones, for any encoder that stores what it cannot shrink. */
 function deflatedBound(size: number): number {
   return size + Math.ceil(size / 8) + 1024;
 }
 
-/** One chunk for a whole stream spares a copy. */
+/** One chunk for a whole stream spares a copy. The least comes from Node's pool, and holds what a first look inflates. */
 function chunkSizeFor(size: number): number {
-  return Math.max(zlib.constants.Z_DEFAULT_CHUNK, size + 1);
+  return Math.max(Buffer.poolSize / 2 - 1, size + 1);
 }
 
 export class Compressed implements Contents {
@@ -163,7 +165,8 @@ export class Compressed implements Contents {
     const capacity = Math.min(this.size, input.size * MAX_RATIO[this.method]);
     this.reserve(capacity);
     const isWhole = wanted === this.size;
-    const { buffer, engine } = (this.method === "zlib" ? zlib.inflateSync : zlib.inflateRawSync)(readRange(input), {
+    const inflateSync = this.method === "zlib" ? zlib.inflateSync : zlib.inflateRawSync;
+    const { buffer, engine } = inflateSync(readRangeInto(input, SPARE_INPUT), {
       info: true,
       maxOutputLength: capacity,
       chunkSize: chunkSizeFor(wanted),

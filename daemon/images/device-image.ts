@@ -23,6 +23,12 @@ function ptxHeader(start: Buffer): { arch: string; ptxVersion: number } | undefi
   return arch === undefined ? undefined : { arch, ptxVersion: 10 * Number(major) + Number(minor) };
 }
 
+/** Whether these bytes are, or more could make them, the start of PTX. */
+export function mayStartPtx(start: Buffer): boolean {
+  const code = start.toString().replace(PTX_COMMENT, " ").trimStart();
+  return code === "/" || PTX_FIRST_DIRECTIVE.startsWith(code.slice(0, PTX_FIRST_DIRECTIVE.length));
+}
+
 export function formatOfStart(start: Buffer): ImageFormat {
   const format = identifyStart(start);
   if (format === "elf") return start[18] === Machine.cuda ? "cubin" : "elf";

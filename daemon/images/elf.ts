@@ -1,8 +1,9 @@
 import { addon, type Elf, type Range } from "../system/addon.js";
 import { AMD_PROCESSOR_CODES } from "../targets/amd-processors.js";
 import { AMD_TRIPLE, formatTargetId, NVIDIA_TRIPLE, type Target } from "../targets/target.js";
+import { readStart, readU64 } from "./range.js";
 
-export const ElfType = { relocatable: 1, executable: 2, shared: 3 } as const;
+export const ElfType = { relocatable: 1, executable: 2, shared: 3, core: 4 } as const;
 export const Machine = { x86_64: 62, aarch64: 183, cuda: 190, amdgpu: 224 } as const;
 export const SectionType = {
   programBits: 1,
@@ -19,6 +20,14 @@ export const SECTION_IS_LOADED = 0x2;
 
 export function readElfHeader(range: Range): Elf {
   return addon.readElf(range, { prefixes: [], types: [] });
+}
+
+/** A host program needs no section table to run, and `sstrip` and packers remove it. */
+export function lacksSectionTable(range: Range): boolean {
+  const header = readStart(range, 48);
+  const isHost =
+    header.length === 48 && [Machine.x86_64, Machine.aarch64].some((host) => host === header.readUInt16LE(18));
+  return isHost && readU64(header, 40) === 0 && header.readUInt16LE(16) !== ElfType.core;
 }
 
 function amdArch({ flags, abiVersion }: Elf): string {

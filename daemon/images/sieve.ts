@@ -4,7 +4,7 @@ import type { Sieve } from "../system/addon.js";
 import { startsTextBundle } from "./bundle-reader.js";
 import { COFF_STARTS } from "./coff.js";
 import type { Contents } from "./contents.js";
-import { formatOfStart, PTX_FIRST_DIRECTIVE, START_SIZE } from "./device-image.js";
+import { formatOfStart, mayStartPtx, PTX_FIRST_DIRECTIVE, START_SIZE } from "./device-image.js";
 import { ALL_MAGICS, BUNDLE_MAGIC, identifyStart } from "./identify.js";
 
 const bytesOf = (text: string): Buffer => Buffer.from(text, "latin1");
@@ -18,11 +18,14 @@ export const SIEVE: Sieve = {
 
 /** Whether a wheel's member is worth decompressing. A wheel within a wheel is not read. */
 export function mayHoldDeviceCode(contents: Contents): boolean {
-  const start = contents.start(START_SIZE);
+  const start = contents.start(64);
   const format = identifyStart(start);
   if (format !== "unknown") return format !== "zip";
-  const first = start.toString("latin1", 0, 4);
+  if (startsTextBundle(start) || COFF_STARTS.some((magic) => start.toString("latin1", 0, magic.length) === magic))
+    return true;
+  // Only a file that opens with a long comment is inflated further.
   return (
-    COFF_STARTS.some((magic) => first.startsWith(magic)) || startsTextBundle(start) || formatOfStart(start) === "ptx"
+    [64, 1024, 2048].every((size) => mayStartPtx(contents.start(size))) &&
+    formatOfStart(contents.start(START_SIZE)) === "ptx"
   );
 }

@@ -139,13 +139,17 @@ export async function checkFiles(request: CheckRequest, surroundings: Surroundin
   const named = await expandPaths(surroundings.cwd, request.paths, surroundings.signal);
   const { loaded, errors: missing } = await withLibraries(named.files, surroundings);
   const unreadable = loaded.flatMap(({ name, listing }) => listing.errors.map((error) => name + error));
-  const errors = new Set([...named.errors, ...unreadable, ...missing]);
+  const names = new Set(request.paths);
+  const foreign = loaded
+    .filter(({ name, listing }) => listing.isForeign && names.has(name))
+    .map(({ name }) => `${name}: not a program, library, object, wheel or device image; name what it runs or packs`);
+  const errors = new Set([...named.errors, ...unreadable, ...foreign, ...missing]);
   const overall = (verdicts: readonly { runs: boolean | null }[]): boolean | null =>
     verdicts.some(({ runs }) => runs === false) ? false : errors.size === 0 || null;
 
   const gpus: GpuVerdict[] = [];
   for (const gpu of new Map(found.map((each) => [each.arch, each])).values()) {
-    const unused = unusedContainers(loaded, new Set(request.paths), gpu);
+    const unused = unusedContainers(loaded, names, gpu);
     const files = await Promise.all(
       loaded.flatMap((file) => {
         const containers = file.listing.containers.filter((container) => !unused.has(container));

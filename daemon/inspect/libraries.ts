@@ -4,16 +4,21 @@ import { basename, dirname } from "node:path";
 import type { DynamicNeeds } from "../images/dynamic.js";
 import { readElfHeader } from "../images/elf.js";
 import { withOpenFile } from "../images/walk.js";
-import { getOrCreate, groupBy, required } from "../system/collections.js";
+import { getOrCreate, groupBy, required, unique } from "../system/collections.js";
 import { FileMemo } from "../system/file-memo.js";
 import { findProgram, inFolder, isFile, realPathIfAny } from "../system/files.js";
 import { fingerprintOf } from "../system/fingerprint.js";
 import { runTool, type Surroundings } from "../system/processes.js";
+import { inSlice } from "../system/slices.js";
 import { type Listing, listingsOf } from "./listing.js";
-import type { NamedFile } from "./paths.js";
+import { type NamedFile, realPathOf } from "./paths.js";
 
-export interface LoadedFile extends NamedFile {
+interface Library extends NamedFile {
+  readonly realPath: string;
   readonly listing: Listing;
+}
+
+export interface LoadedFile extends Library {
   readonly neededBy: LoadedFile | undefined;
 }
 
@@ -36,7 +41,7 @@ const loaderCache = new FileMemo<Map<string, string[][]>>(async () => {
 /** $ORIGIN is where a program really is, but where a library was found. */
 function expandFolders(list: string | undefined, file: LoadedFile, cwd: string): string[] {
   if (!list) return [];
-  const origin = dirname(file.neededBy ? file.path : (realPathIfAny(file.path) ?? file.path));
+  const origin = dirname(file.neededBy ? file.path : file.realPath);
   return list
     .split(":")
     .flatMap((folder) =>
@@ -72,6 +77,65 @@ function suits(path: string, machine: number): boolean {
   }
 }
 
+/** Looks each place and each library up once, as the files of a folder mostly need the same few. */
+class Finder {
+  private readonly suitability = new Map<string, boolean>();
+  private readonly libraries = new Map<string, Library>();
+
+  constructor(private readonly cache: ReadonlyMap<string, string[][]> | undefined) {}
+
+  /** The places in which the loader looks for a plain name, in order. */
+  placesOf(library: string, folders: readonly string[]): string[] {
+    return [
+      ...folders.map((folder) => `${folder}/${library}`),
+      ...(this.cache?.get(library) ?? []).map(([, path = ""]) => path),
+      ...DEFAULT_FOLDERS.map((folder) => `${folder}/${library}`),
+    ];
+  }
+
+  firstFor(machine: number, paths: readonly string[]): string | undefined {
+    return paths.find((path) => getOrCreate(this.suitability, `${machine} ${path}`, () => suits(path, machine)));
+  }
+
+  async read(paths: readonly string[]): Promise<Library[]> {
+    const unread = paths.filter((path) => !this.libraries.has(path));
+    for (const [index, listing] of (await listingsOf(unread, "labels")).entries()) {
+      const path = required(unread[index]);
+      const name = `${realPathIfAny(dirname(path))}/${basename(path)}`;
+      this.libraries.set(path, { name, path, realPath: realPathOf(path), listing });
+    }
+    return paths.map((path) => required(this.libraries.get(path)));
+  }
+}
+
+/** Breadth first, and a name that the program has loaded is not searched for again. */
+async function closureOf(
+  root: LoadedFile,
+  finder: Finder,
+  surroundings: Surroundings,
+  onMissing: (library: string, file: LoadedFile) => void,
+): Promise<LoadedFile[]> {
+  const names = new Set([root.listing.needs?.soname]);
+  const queue = [root];
+  for (const file of queue) {
+    const { needs } = file.listing;
+    const wanted = unique(needs?.libraries ?? []).filter((name) => !names.has(name));
+    if (!needs || wanted.length === 0) continue;
+    const folders = searchFolders(file, needs, surroundings);
+    const paths = wanted.flatMap((library) => {
+      names.add(library);
+      const places = library.includes("/")
+        ? expandFolders(library, file, surroundings.cwd)
+        : finder.placesOf(library, folders);
+      const path = finder.firstFor(needs.machine, places);
+      if (!path) onMissing(library, file);
+      return path ?? [];
+    });
+    for (const library of await finder.read(paths)) queue.push({ ...library, neededBy: file });
+  }
+  return queue;
+}
+
 /** The files themselves, then every library that any of them loads, each once. */
 export async function withLibraries(
   files: readonly NamedFile[],
@@ -83,58 +147,27 @@ export async function withLibraries(
     surroundings.signal,
   );
   const roots = files.map(
-    (file, index): LoadedFile => ({ ...file, listing: required(listings[index]), neededBy: undefined }),
+    (file, index): LoadedFile => ({
+      ...file,
+      realPath: realPathOf(file.path),
+      listing: required(listings[index]),
+      neededBy: undefined,
+    }),
   );
+  const programs = roots.filter(({ listing }) => listing.needs);
+  const finder = new Finder(programs.length > 0 ? (await loaderCache.getAll([LOADER_CACHE]))[0]?.value : undefined);
   const givenNames = new Set(roots.flatMap(({ name, listing }) => [basename(name), listing.needs?.soname]));
-  const loaded = new Map(roots.map((root) => [realPathIfAny(root.path) ?? root.path, root]));
   const errors = new Set<string>();
-  const cache = roots.some(({ listing }) => listing.needs)
-    ? (await loaderCache.getAll([LOADER_CACHE]))[0]?.value
-    : undefined;
-  const suitability = new Map<string, boolean>();
+  const onMissing = (library: string, file: LoadedFile): void => {
+    if (!givenNames.has(library) && !RUNTIME_LIBRARY.test(library))
+      errors.add(`${file.name}: cannot find ${library}, which it needs; add its folder to LD_LIBRARY_PATH`);
+  };
 
-  function locate(
-    library: string,
-    file: LoadedFile,
-    needs: DynamicNeeds,
-    folders: readonly string[],
-  ): string | undefined {
-    const candidates = library.includes("/")
-      ? expandFolders(library, file, surroundings.cwd)
-      : [
-          ...folders.map((folder) => `${folder}/${library}`),
-          ...(cache?.get(library) ?? []).map(([, path = ""]) => path),
-          ...DEFAULT_FOLDERS.map((folder) => `${folder}/${library}`),
-        ];
-    return candidates.find((path) =>
-      getOrCreate(suitability, `${needs.machine} ${path}`, () => suits(path, needs.machine)),
-    );
-  }
-
-  for (const root of roots) {
-    // Breadth first, and a name that one program has loaded is not searched for again.
-    const names = new Set([root.listing.needs?.soname]);
-    const queue = [root];
-    for (const file of queue) {
-      const { needs } = file.listing;
-      if (!needs) continue;
-      const folders = searchFolders(file, needs, surroundings);
-      const paths: string[] = [];
-      for (const library of needs.libraries.filter((name) => !names.has(name))) {
-        names.add(library);
-        const path = locate(library, file, needs, folders);
-        if (path) paths.push(path);
-        else if (!givenNames.has(library) && !RUNTIME_LIBRARY.test(library))
-          errors.add(`${file.name}: cannot find ${library}, which it needs; add its folder to LD_LIBRARY_PATH`);
-      }
-      for (const [index, listing] of (await listingsOf(paths, "labels")).entries()) {
-        const path = required(paths[index]);
-        const realPath = realPathIfAny(path) ?? path;
-        const library = { name: `${realPathIfAny(dirname(path))}/${basename(path)}`, path, listing, neededBy: file };
-        queue.push(library);
-        if (!loaded.has(realPath)) loaded.set(realPath, library);
-      }
-    }
+  const loaded = new Map(roots.map((root) => [root.realPath, root]));
+  for (const program of programs) {
+    surroundings.signal.throwIfAborted();
+    for (const file of await inSlice(() => closureOf(program, finder, surroundings, onMissing)))
+      if (!loaded.has(file.realPath)) loaded.set(file.realPath, file);
   }
   return { loaded: [...loaded.values()], errors: [...errors] };
 }

@@ -2,6 +2,7 @@
 
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Image, ImageFormat, Kernel } from "../../client/results.js";
+import { isCoff } from "../images/coff.js";
 import type { Container, Entry } from "../images/container.js";
 import { formatOf } from "../images/device-image.js";
 import { type DynamicNeeds, readDynamicNeeds } from "../images/dynamic.js";
@@ -27,6 +28,8 @@ export interface Listing {
   /** Each goes after the file's name, which a listing does not know. */
   readonly errors: readonly string[];
   readonly needs: DynamicNeeds | undefined;
+  /** As a script or a tarball is, of which an empty listing proves nothing. */
+  readonly isForeign: boolean;
 }
 
 /** How much is read: the containers' labels, each image's first bytes too, one whole image of each container, or all. */
@@ -106,6 +109,7 @@ function sampleOf({ entries }: Container, place: Place): ListedContainer["sample
 async function listFile(path: string, depth: Depth, arch: string | undefined): Promise<Derived<Listing>> {
   const containers: ListedContainer[] = [];
   let needs: DynamicNeeds | undefined;
+  let hasNoKnownHeader = false;
   let weight = 0;
   const describe = (entry: Entry, container: Container, place: Place): ListedImage => {
     const needsFormat = depth === "formats" || depth === "kernels";
@@ -117,6 +121,7 @@ async function listFile(path: string, depth: Depth, arch: string | undefined): P
   const { fingerprints, errors } = await visitFile(path, "", {
     piece({ member, format, range }) {
       if (member === undefined && format === "elf") needs = readDynamicNeeds(range);
+      if (member === undefined && format === "unknown") hasNoKnownHeader = !isCoff(range);
     },
     container(container, place) {
       const entries = arch === undefined ? container.entries : matchArch(container.entries, arch);
@@ -132,7 +137,8 @@ async function listFile(path: string, depth: Depth, arch: string | undefined): P
   });
   // The cause of an error may pass, as a lack of descriptors does, while the file stays the same.
   const proof = errors.length > 0 ? [{ path, state: "", isTrusted: false }] : fingerprints;
-  return { value: { containers, errors, needs }, fingerprints: proof, weight };
+  const isForeign = hasNoKnownHeader && containers.length + errors.length === 0;
+  return { value: { containers, errors, needs, isForeign }, fingerprints: proof, weight };
 }
 
 export async function listFiles(paths: readonly string[], depth: Depth, arch?: string): Promise<Derived<Listing>[]> {

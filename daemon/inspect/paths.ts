@@ -1,3 +1,5 @@
+import { lstatSync, readlinkSync } from "node:fs";
+import { dirname, normalize } from "node:path";
 import { SIEVE } from "../images/sieve.js";
 import { addon } from "../system/addon.js";
 import { describeError, UserError } from "../system/errors.js";
@@ -17,13 +19,32 @@ export interface Expansion {
   readonly errors: string[];
 }
 
+const OWN_DESCRIPTORS = /^\/(dev\/(fd\/|std(in|out|err)$)|proc\/(thread-)?self\/)/;
+const MAX_LINKS = 40;
+
+/** Paths such as /dev/stdout would mean the daemon's own descriptors, also at the end of a link. */
+function leadsToOwnProcess(path: string, linkCount = 0): boolean {
+  if (OWN_DESCRIPTORS.test(normalize(path))) return true;
+  try {
+    if (linkCount === MAX_LINKS || !lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink()) return false;
+    return leadsToOwnProcess(inFolder(dirname(path), readlinkSync(path)), linkCount + 1);
+  } catch {
+    // Whoever opens it reports the cause.
+    return false;
+  }
+}
+
 export function resolveUserPath(cwd: string, name: string): string {
   // As from a shell variable that is not set. Joined to another part, it would mean this folder or the root.
   if (name === "") throw new UserError("a file or folder has an empty name");
-  // These would mean the daemon's own descriptors.
-  if (/^\/(dev\/(fd\/|std(in|out|err)$)|proc\/self\/)/.test(name))
-    throw new UserError(`${name}: only the calling process can open it; use a file`);
-  return inFolder(cwd, name);
+  const path = inFolder(cwd, name);
+  if (leadsToOwnProcess(path)) throw new UserError(`${name}: only the calling process can open it; use a file`);
+  return path;
+}
+
+/** A path that leads nowhere stays as it is, and its reader reports it. */
+export function realPathOf(path: string): string {
+  return realPathIfAny(path) ?? path;
 }
 
 /** Keeps a folder's files together. */
@@ -33,11 +54,11 @@ function comparePaths(a: string, b: string): number {
 
 /** Links to folders are not followed, and a file counts once. */
 export function expandFolder(folder: NamedFile, stop: Uint8Array): Expansion {
-  const realPath = realPathIfAny(folder.path) ?? folder.path;
+  const realPath = realPathOf(folder.path);
   const { files, links, failures } = addon.siftFolder(realPath, SIEVE, stop);
   const [stem, root] = [folder.name.replace(/\/$/, ""), realPath.replace(/\/$/, "")];
   const fileLinks = links.filter((link) => isFile(root + link)).sort(comparePaths);
-  const byTarget = new Map(fileLinks.map((link) => [realPathIfAny(root + link) ?? root + link, link]));
+  const byTarget = new Map(fileLinks.map((link) => [realPathOf(root + link), link]));
   const outward = [...byTarget].flatMap(([target, link]) => (target.startsWith(`${root}/`) ? [] : link));
   return {
     files: [...files.sort(comparePaths), ...outward].map((rest) => ({ name: stem + rest, path: root + rest })),

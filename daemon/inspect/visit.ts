@@ -3,13 +3,14 @@
 import { Budget } from "../images/budget.js";
 import type { Container, Entry } from "../images/container.js";
 import { inside, Plain } from "../images/contents.js";
+import { lacksSectionTable } from "../images/elf.js";
 import { findContainers } from "../images/find-containers.js";
 import { identify } from "../images/identify.js";
 import { splitJoinedModules } from "../images/joined-modules.js";
 import { labelOf, type OpenFile, openFile, type Piece, Walk } from "../images/walk.js";
 import { unpackZip } from "../images/zip.js";
 import type { Range } from "../system/addon.js";
-import { blame, UserError } from "../system/errors.js";
+import { blame, formatError, UserError } from "../system/errors.js";
 import type { Fingerprint } from "../system/fingerprint.js";
 
 /** Where a container was found. */
@@ -59,6 +60,8 @@ async function visitPieces(
   const budget = new Budget(range.size);
   let index = 0;
   const walk = new Walk((piece) => {
+    if (piece.format === "elf" && lacksSectionTable(piece.range))
+      throw formatError("has no section table, without which device code cannot be found");
     visitor.piece?.(piece);
     const isInFile = piece.range.origin === range.origin;
     for (const found of findContainers(piece.range, budget)) {
