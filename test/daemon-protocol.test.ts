@@ -77,7 +77,7 @@ test("every method and a command work over one connection, in plain msgpack", as
   expect((await call("images", { paths: ["app"] })).value.images).toEqual(
     JSON.parse((await project.offlink("images app --json")).stdout),
   );
-  expect((await call("check", { paths: ["f.c"], gpus: ["sm_90"] })).value.runs).toBe(true);
+  expect((await call("check", { paths: ["/bin/sh"], gpus: ["sm_90"] })).value.runs).toBe(true);
   expect(Buffer.from((await call("extract", { file: "app" })).value.bytes)).toEqual(
     (await project.offlink("extract app -o -")).bytes,
   );

@@ -111,6 +111,15 @@ describe("limits", () => {
     expect(await box.refusal("images --kernels excessive")).toContain(message);
   });
 
+  test("3 GiB of images are within the limit", async () => {
+    const [blocks, count] = [128, 192];
+    const text = Buffer.from(made.ptx("sm_80"));
+    const [payload, plainSize] = [made.zstdFrame(text, blocks), text.length + blocks * 2 ** 17];
+    box.write({ large: made.fatbin(...Array(count).fill({ kind: "ptx", sm: 80, flags: 0x8000, payload, plainSize })) });
+    await box.output("extract large --out-dir images");
+    expect(fs.readdirSync(box.path("images"))).toHaveLength(count);
+  });
+
   test("nesting up to the limit is read", async () => {
     box.write({ nested: repeated(8, (inner) => archive({ a: inner })), inner: repeated(8, binary) });
     expect(await box.archs("nested inner")).toEqual(["gfx90a", "gfx90a"]);

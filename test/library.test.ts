@@ -2,6 +2,7 @@ import * as fs from "node:fs";
 import { join } from "node:path";
 import { connect, OfflinkError, type Progress } from "offlink";
 import { expect, onTestFinished, test } from "vitest";
+import { encodeFrame, msgpack } from "../client/framing.js";
 import { projectRoot } from "../scripts/toolchains.js";
 import {
   compileProgram,
@@ -123,6 +124,11 @@ test("closing the client stops its host linker", async () => {
   client.close();
   await expect(link).rejects.toThrow("the client is closed");
   expect(isAlive(pid)).toBe(false);
+});
+
+test("a large answer's memory is not kept for later ones", () => {
+  encodeFrame({ bytes: Buffer.alloc(50e6) });
+  expect(msgpack.pack({}).buffer.byteLength).toBeLessThan(1e6);
 });
 
 test("a client outlives its daemon, even in the middle of a link", async () => {

@@ -24,6 +24,8 @@ const RECORD_SIZE = 24;
 const COMPRESSED_HEADER_SIZES: Readonly<Record<number, number>> = { 1: 20, 2: 24, 3: 32 };
 const TEXT_START = ` ${BUNDLE_MAGIC}__START__ `;
 const TEXT_END = ` ${BUNDLE_MAGIC}__END__ `;
+/** Its first marker stands within this many bytes. */
+export const TEXT_BUNDLE_REACH = 64;
 
 export function bundleEntry(id: string, contents: Contents): Entry {
   const { kind, triple, arch } = parseBundleId(id);
@@ -59,7 +61,9 @@ function readBinaryBundle(bundle: Contents, base: number, budget: Budget): { con
 }
 
 export function startsTextBundle(start: Buffer): boolean {
-  return /^(\xef\xbb\xbf)?\s*(#|;|\/\/) __CLANG_OFFLOAD_BUNDLE____START__ /.test(start.toString("latin1", 0, 64));
+  return /^(\xef\xbb\xbf)?\s*(#|;|\/\/) __CLANG_OFFLOAD_BUNDLE____START__ /.test(
+    start.toString("latin1", 0, TEXT_BUNDLE_REACH),
+  );
 }
 
 /** Text outside the markers belongs to no entry. */
@@ -99,7 +103,7 @@ function readCompressedBundle(range: Range, budget: Budget): { container: Contai
   const stored = slice(range, headerSize, totalSize - headerSize, "compressed bundle");
   const bundle = new Compressed(method === ZSTD_METHOD ? "zstd" : "zlib", stored, plainSize, budget);
   const size = version === 1 ? headerSize + bundle.storedSize() : totalSize;
-  const first = bundle.start(64);
+  const first = bundle.start(TEXT_BUNDLE_REACH);
   const container = inside("compressed bundle", range.offset, () => {
     if (identifyStart(first) === "bundle") return readBinaryBundle(bundle, 0, budget).container;
     if (startsTextBundle(first)) return readTextBundle(bundle, budget);

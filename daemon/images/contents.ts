@@ -135,7 +135,7 @@ export class Compressed implements Contents {
 
   private reserve(size: number): void {
     if (size > MAX_SIZE) throw formatError("decompresses to more than the limit of 4 GiB", this.stored.offset);
-    this.budget.addBytes(size, this.stored.offset);
+    this.budget.addDecompressed(size, this.stored.offset);
   }
 
   /** May give more than is wanted. */

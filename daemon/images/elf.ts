@@ -22,12 +22,20 @@ export function readElfHeader(range: Range): Elf {
   return addon.readElf(range, { prefixes: [], types: [] });
 }
 
+/** From the first bytes of a little-endian file. */
+function machineOf(start: Buffer): number | undefined {
+  return start.length >= 20 ? start.readUInt16LE(18) : undefined;
+}
+
+export function isForGpu(start: Buffer): boolean {
+  return machineOf(start) === Machine.amdgpu || machineOf(start) === Machine.cuda;
+}
+
 /** A host program needs no section table to run, and `sstrip` and packers remove it. */
 export function lacksSectionTable(range: Range): boolean {
   const header = readStart(range, 48);
-  const isHost =
-    header.length === 48 && [Machine.x86_64, Machine.aarch64].some((host) => host === header.readUInt16LE(18));
-  return isHost && readU64(header, 40) === 0 && header.readUInt16LE(16) !== ElfType.core;
+  const isHost = machineOf(header) === Machine.x86_64 || machineOf(header) === Machine.aarch64;
+  return isHost && header.length === 48 && readU64(header, 40) === 0 && header.readUInt16LE(16) !== ElfType.core;
 }
 
 function amdArch({ flags, abiVersion }: Elf): string {

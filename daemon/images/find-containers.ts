@@ -4,12 +4,12 @@ import { addon, type Range } from "../system/addon.js";
 import { formatError } from "../system/errors.js";
 import { keyOf } from "../targets/target.js";
 import type { Budget } from "./budget.js";
-import { bundleEntry, readBundles, readTextBundle, startsTextBundle } from "./bundle-reader.js";
+import { bundleEntry, readBundles, readTextBundle, startsTextBundle, TEXT_BUNDLE_REACH } from "./bundle-reader.js";
 import { readCoffSections } from "./coff.js";
 import type { Container, Entry } from "./container.js";
 import { inside, Plain } from "./contents.js";
 import { bareImage, formatOf, targetOfDeviceElf } from "./device-image.js";
-import { SECTION_IS_LOADED, SectionType } from "./elf.js";
+import { isForGpu, SECTION_IS_LOADED, SectionType } from "./elf.js";
 import { readFatbins } from "./fatbin.js";
 import { BUNDLE_MAGIC, identify, identifyStart } from "./identify.js";
 import { OFFLOAD_SECTION, readOffloadImages } from "./offload-binary.js";
@@ -115,13 +115,13 @@ function* readHostBitcode(range: Range, budget: Budget): Generator<Container> {
 }
 
 export function findContainers(range: Range, budget: Budget): Iterable<Container> {
+  const start = readStart(range, TEXT_BUNDLE_REACH);
+  const format = identifyStart(start);
+  if (format === "elf" && !isForGpu(start)) return readSections(elfSections(range), budget);
   const containers = readBareContainers(range, budget, 0);
   if (containers) return containers;
   const image = bareImage(range);
   if (image) return [{ format: "none", entries: [image] }];
-  const start = readStart(range, 64);
-  const format = identifyStart(start);
-  if (format === "elf") return readSections(elfSections(range), budget);
   if (format === "bitcode") return readHostBitcode(range, budget);
   if (startsTextBundle(start)) return [readTextBundle(new Plain(range), budget)];
   return readSections(readCoffSections(range, isDeviceSection), budget);

@@ -66,16 +66,15 @@ export interface PackedSymbols {
   flags: Uint8Array;
 }
 
-/** Passes a file whose first `size` bytes start with one of `starts` or hold one of `words`. */
-export interface Sieve {
-  readonly size: number;
-  readonly starts: readonly Uint8Array[];
-  readonly words: readonly Uint8Array[];
+/** Bytes that stand somewhere within a file's first `reach`. */
+export interface Mark {
+  readonly bytes: Uint8Array;
+  readonly reach: number;
 }
 
 /** Paths from a folder, each with a slash in front, in no order. */
 export interface Findings {
-  /** Those that pass the sieve or cannot be read. */
+  /** Those that have one of the marks, or cannot be read. */
   files: string[];
   links: string[];
   /** The folders that cannot be read. */
@@ -111,7 +110,7 @@ interface Addon {
   /** For each path: device, inode, size, and seconds and nanoseconds of mtime and ctime. Zeros for a missing file. */
   statAll(paths: readonly string[]): Float64Array;
   /** Looks into every file below the folder, and follows no link. Ends early once `stop[0]` is set. */
-  siftFolder(path: string, sieve: Sieve, stop: Uint8Array): Findings;
+  siftFolder(path: string, marks: readonly Mark[], stop: Uint8Array): Findings;
   socketPair(): [number, number];
   /** The end to read, then the end to write. */
   pipe(): [number, number];

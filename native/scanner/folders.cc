@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <cstring>
 #include <dirent.h>
 #include <fcntl.h>
 #include <future>
 #include <iterator>
 #include <memory>
+#include <string_view>
 #include <sys/stat.h>
 #include <thread>
 #include <unistd.h>
@@ -34,9 +34,9 @@ unsigned type_of(int folder, const dirent &entry) {
 // One thread's share of the work.
 struct Sifter {
   const std::string &root;
-  const Sieve &sieve;
+  const std::vector<Mark> &marks;
   const std::function<bool()> &is_stopped;
-  std::string buffer = std::string(sieve.size, '\0');
+  std::string buffer;
   Findings found = {};
   std::vector<std::string> subfolders = {};
 
@@ -46,7 +46,10 @@ struct Sifter {
     if (file < 0) return true;
     const ssize_t size = read(file, buffer.data(), buffer.size());
     close(file);
-    return size < 0 || sieve.passes(std::string_view(buffer).substr(0, static_cast<size_t>(size)));
+    if (size < 0) return true;
+    const std::string_view start = std::string_view(buffer).substr(0, static_cast<size_t>(size));
+    return std::ranges::any_of(
+        marks, [&](const Mark &mark) { return start.substr(0, mark.reach).find(mark.bytes) != start.npos; });
   }
 
   // Returns the error that ended it early, or 0.
@@ -75,13 +78,10 @@ template <typename T> void append(std::vector<T> &all, std::vector<T> &more) {
 
 } // namespace
 
-bool Sieve::passes(std::string_view bytes) const {
-  const auto holds = [&](const std::string &word) { return memmem(bytes.data(), bytes.size(), word.data(), word.size()); };
-  return std::ranges::any_of(starts, [&](const std::string &start) { return bytes.starts_with(start); }) ||
-         std::ranges::any_of(words, holds);
-}
-
-Findings sift_folder(const std::string &root, const Sieve &sieve, const std::function<bool()> &is_stopped) {
+Findings sift_folder(const std::string &root, const std::vector<Mark> &marks,
+                     const std::function<bool()> &is_stopped) {
+  size_t reach = 0;
+  for (const Mark &mark : marks) reach = std::max(reach, mark.reach);
   const size_t cores = std::clamp<size_t>(std::thread::hardware_concurrency(), 1, kMostThreads);
   Findings all;
   // The threads share out the folders of one depth at a time.
@@ -89,7 +89,7 @@ Findings sift_folder(const std::string &root, const Sieve &sieve, const std::fun
     const std::vector<std::string> folders = std::exchange(deeper, {});
     std::atomic<size_t> next = 0;
     const auto work = [&] {
-      Sifter sifter{root, sieve, is_stopped};
+      Sifter sifter{root, marks, is_stopped, std::string(reach, '\0')};
       for (size_t index = next++; index < folders.size(); index = next++) {
         if (const int error = sifter.sift(folders[index])) sifter.found.failures.push_back({folders[index], error});
       }

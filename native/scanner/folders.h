@@ -2,18 +2,14 @@
 
 #include <functional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace offlink {
 
-// Passes a file whose first `size` bytes start with one of `starts` or hold one of `words`.
-struct Sieve {
-  size_t size;
-  std::vector<std::string> starts;
-  std::vector<std::string> words;
-
-  bool passes(std::string_view bytes) const;
+// Bytes that stand somewhere within a file's first `reach`.
+struct Mark {
+  std::string bytes;
+  size_t reach;
 };
 
 // A folder that could not be read to its end.
@@ -30,7 +26,8 @@ struct Findings {
   std::vector<Failure> failures;
 };
 
-// Looks into every regular file below `root`, on several threads. Follows no link.
-Findings sift_folder(const std::string &root, const Sieve &sieve, const std::function<bool()> &is_stopped);
+// Finds the regular files below `root` that have one of the marks, on several threads. Follows no link.
+Findings sift_folder(const std::string &root, const std::vector<Mark> &marks,
+                     const std::function<bool()> &is_stopped);
 
 } // namespace offlink
