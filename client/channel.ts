@@ -11,8 +11,7 @@ export interface Listener {
   run?(argv: string[]): Promise<RanReply>;
 }
 
-/** All that a prefix can state, as `extract` may answer with gigabytes. */
-const MAX_FRAME_SIZE = 2 ** 32 - 1;
+const MAX_FRAME_SIZE = 2 ** 31;
 /** The daemon speaks every few seconds while it works, so a longer silence means that it is stuck. */
 const LONGEST_SILENCE_MS = 20_000;
 

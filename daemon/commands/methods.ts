@@ -17,6 +17,8 @@ import { runLink } from "./link.js";
 type Handler<M extends Method> = (params: unknown, context: CommandContext) => Promise<Methods[M]["result"]>;
 
 const SIGNAL_STATUS = 128;
+/** An answer is one frame, and no other client is served while it is packed. */
+const MAX_ANSWER_SIZE = 2 ** 30;
 
 const text = v.pipe(v.string(), v.excludes("\0", "expected no NUL"));
 const texts = v.array(text);
@@ -72,10 +74,13 @@ const METHODS: { readonly [M in Method]: Handler<M> } = {
       format: v.optional(v.picklist(IMAGE_FORMATS)),
       bundle: v.optional(v.boolean()),
     },
-    (params, { caller: { cwd, umask, signal } }) => {
+    async (params, { caller: { cwd, umask, signal } }) => {
       if (params.arch && params.gpu) throw new UserError("give arch or gpu, not both");
       if (params.output && params.outDir) throw new UserError("give output or outDir, not both");
-      return extractImages(params, { cwd, umask }, signal);
+      const result = await extractImages(params, { cwd, umask }, signal);
+      if (result.bytes && result.bytes.length > MAX_ANSWER_SIZE)
+        throw new UserError(`${params.file}: the result is more than the limit of 1 GiB for bytes; give an output`);
+      return result;
     },
   ),
   explain: method({ output: v.optional(text) }, ({ output }, context) => explain(output, context)),
