@@ -7,8 +7,12 @@ import { type Global, parseGlobal } from "./globals.js";
 import { type ModuleLines, REFERENCE, splitModule } from "./syntax.js";
 
 const INDIRECT_CALL = /%\d+\(|\)\(/;
-/** The host's OpenMP runtime does nothing with a function that it is given but call it. */
-const HOST_RUNTIME_CALL = /@__kmpc_\w+\(/;
+/**
+ * A line up to a function that the host's OpenMP runtime only calls. The later arguments of a fork
+ * are the program's own values, which it may store or compare.
+ */
+const HOST_CALLBACK =
+  /@__kmpc_(fork_\w+\([^,]*,[^,]*,[^,]*$|(omp_(target_)?task_alloc|taskloop\w*|reduce\w*|copyprivate|threadprivate_register)\()/;
 
 export function isForHost({ target }: ModuleLines): boolean {
   return !/triple = "(amdgcn|nvptx)/.test(target);
@@ -23,7 +27,7 @@ export function takesAddress(user: Global, used: Global, end: number, isHost: bo
   const { definition = "", facts } = user;
   if (definition[end] === "(" || facts.kind === "alias" || used.facts.kind === "variable") return false;
   const line = (): string => definition.slice(definition.lastIndexOf("\n", end - 1) + 1, end);
-  return !(isHost && facts.kind !== "variable" && HOST_RUNTIME_CALL.test(line()));
+  return !(isHost && facts.kind !== "variable" && HOST_CALLBACK.test(line()));
 }
 
 /**
