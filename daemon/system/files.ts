@@ -61,14 +61,32 @@ export function makeFolder(path: string): boolean {
   }
 }
 
+/** Linux backs a larger write with huge pages, which are ten times as slow to fill in a virtual machine that returns free memory to its host. */
+const MAX_WRITE_SIZE = 256 << 10;
+
+function* inBatches(pieces: readonly Uint8Array[]): Generator<Uint8Array[]> {
+  let [batch, room]: [Uint8Array[], number] = [[], MAX_WRITE_SIZE];
+  for (let piece of pieces) {
+    while (piece.length > room) {
+      yield [...batch, piece.subarray(0, room)];
+      [piece, batch, room] = [piece.subarray(room), [], MAX_WRITE_SIZE];
+    }
+    batch.push(piece);
+    room -= piece.length;
+  }
+  yield batch;
+}
+
 export function writePieces(path: string, pieces: readonly Uint8Array[], mode?: number): void {
   const fd = fs.openSync(path, "w");
   try {
-    let written = fs.writevSync(fd, pieces);
-    // A disk that fills up gives a short write, and only the next one says why.
-    for (const piece of pieces) {
-      if (written < piece.length) fs.writeFileSync(fd, piece.subarray(written));
-      written = Math.max(0, written - piece.length);
+    for (const batch of inBatches(pieces)) {
+      let written = fs.writevSync(fd, batch);
+      // A disk that fills up gives a short write, and only the next one says why.
+      for (const piece of batch) {
+        if (written < piece.length) fs.writeFileSync(fd, piece.subarray(written));
+        written = Math.max(0, written - piece.length);
+      }
     }
     if (mode !== undefined) fs.fchmodSync(fd, mode);
   } finally {

@@ -45,7 +45,8 @@ void keep_only(std::vector<int> descriptors) {
 
 // Each request brings its own environment, so the first caller's must not become everyone's.
 [[noreturn]] void exec_node(const Installation &installation, const std::string &address) {
-  std::vector<std::string> environment;
+  // glibc gives back the free memory of its first arena alone.
+  std::vector<std::string> environment{"MALLOC_ARENA_MAX=1"};
   for (const char *name : {"LD_LIBRARY_PATH", "OFFLINK_IDLE_SECONDS", "NODE_EXTRA_CA_CERTS"})
     if (!variable(name).empty()) environment.push_back(name + ("=" + variable(name)));
   std::vector<std::string> arguments{installation.node, installation.daemon_script, cache_folder(), address};
