@@ -6,11 +6,15 @@ const MAX_KEPT_SIZE = 16 << 20;
 /** Plain msgpack: msgpackr's records and its `undefined` are extensions that no other decoder reads. */
 export const msgpack = new Packr({ useRecords: false, encodeUndefinedAsNil: true, int64AsType: "number" });
 
+/** All of msgpackr's packers share one buffer, which grows to several times the largest value and stays. */
+export function releasePackerBuffer(): void {
+  msgpack.useBuffer(Buffer.allocUnsafeSlow(Buffer.poolSize));
+}
+
 /** A frame is a little-endian u32 length and that many bytes of msgpack. */
 export function encodeFrame(message: object): Buffer {
   const body = msgpack.pack(message);
-  // msgpackr would keep the buffer that it grew, for as long as the process lives.
-  if (body.length > MAX_KEPT_SIZE) msgpack.useBuffer(Buffer.allocUnsafeSlow(Buffer.poolSize));
+  if (body.length > MAX_KEPT_SIZE) releasePackerBuffer();
   const prefix = Buffer.allocUnsafe(PREFIX_SIZE);
   prefix.writeUInt32LE(body.length);
   return Buffer.concat([prefix, body]);

@@ -10,7 +10,6 @@ import {
   compileProgram,
   cpuMsOf,
   equalsColdLink,
-  freezeCodeGenerators,
   isAlive,
   LANGUAGE,
   linkLine,
@@ -43,10 +42,14 @@ async function workedAhead(project: Project, change: () => unknown): Promise<voi
   });
 }
 
+/** Those that compile ahead do. */
+const hasOwnSession = (pid: number) => fs.readFileSync(`/proc/${pid}/stat`, "utf8").split(" ")[5] === `${pid}`;
+
 /** Holds a guess in the middle of a job. */
 async function stuckGuess(project: Project): Promise<number[]> {
   await workedAhead(project, () => setFactor(project, "f", 5));
-  const frozen = freezeCodeGenerators(await project.daemonPid());
+  const frozen = codeGeneratorsOf(await project.daemonPid()).filter(hasOwnSession);
+  for (const pid of frozen) process.kill(pid, "SIGSTOP");
   await setFactor(project, "f", 6);
   await until("a guess has begun", async () => (await watchOf(project)).state === "compiling");
   await sleep(300);
@@ -65,6 +68,17 @@ describe("working ahead", () => {
     expect(await project.run("./app")).toBe("6 8");
     expect(await equalsColdLink(project)).toBe(true);
     expect(project.leftovers()).toEqual([]);
+  });
+
+  test("a link that follows its last object at once gives a cold link's bytes", async () => {
+    const project = await watchedProject();
+    for (const factor of [5, 6, 7]) {
+      await setFactor(project, "f", factor);
+      await project.link(...linkLine());
+      expect(await project.run("./app")).toBe(`${factor + 1} 4`);
+    }
+    expect(await equalsColdLink(project)).toBe(true);
+    expect(fs.readFileSync((await statusOf(project)).log, "utf8")).toBe("");
   });
 
   test("links are remembered across restarts, without their response files, and changes meanwhile are noticed", async () => {
@@ -121,7 +135,6 @@ describe("working ahead", () => {
   test("a link does not wait for a guess that gets no time", async () => {
     const project = await watchedProject();
     const frozen = await stuckGuess(project);
-    // The link may borrow none of the frozen ones, so those that the guess does not hold are let go.
     const link = project.link(...linkLine());
     await until("the guess's process is killed", () => !frozen.every(isAlive));
     for (const pid of frozen) signalIfAlive(pid, "SIGCONT");

@@ -54,6 +54,19 @@ describe.each(KERNEL_LANGUAGES)("$name", (vendor) => {
     expect(hasLines(image)).toBe(hasLines(stockImage));
   });
 
+  test("a literal whose address several partitions have exists once", async () => {
+    const program = await GpuProgram.of(vendor, {
+      "literals.cpp": `static __device__ const char *const text = "first\\0literal";
+        __device__ const char *cursor = text, *kept;
+        inline __device__ const char *motto() { return "second\\0literal"; }
+        ${kernel("k_moves", "v += cursor++ - text")} ${kernel("k_keeps", "kept = motto()")} ${kernel("k_compares", "v += kept == motto()")}`,
+    });
+    const { image, worse } = await program.linkAndCompare();
+    expect(worse).toEqual([]);
+    const copiesOf = (literal: string) => image.toString("latin1").split(literal).length - 1;
+    expect(["first\0literal", "second\0literal"].map(copiesOf)).toEqual([1, 1]);
+  });
+
   test("inputs that were compiled for ThinLTO are partitioned too", async () => {
     const program = await GpuProgram.of(vendor, SHARED_STATE, "-O2 -foffload-lto=thin");
     expect(await program.recompiledKernels()).toEqual(["k_a1", "k_a2", "k_b1", "k_b2"]);

@@ -47,3 +47,35 @@ test.each(CASES.map(([major, flags], index) => ({ major, flags, seed: FIRST_SEED
     }
   },
 );
+
+test.each(["-O0", "-O2"])("an address is the same in every partition, however it gets there: %s", async (level) => {
+  const bulk = "v = (v ^ (v >> 7)) * 2654435761u + 1; v += v >> 11; ".repeat(150);
+  const region = (statements: string) => `#pragma omp target map(tofrom : v, same)\n{ ${statements}\n${bulk} }`;
+  const project = new Project(22, {
+    "main.cpp": `extern "C" int printf(const char *, ...);
+      #pragma omp declare target
+      static const char *const text = "in\\0an initialiser", *cursor = text, *kept, *constructed;
+      extern const char *const names[] = {"in\\0a table", "other"};
+      inline const char *motto() { return "in\\0a function"; }
+      inline const char *greeting() { return "in\\0a constructor"; }
+      static struct Early { Early() { constructed = greeting(); } } early;
+      static int next(int v) { return v + 1; }
+      static int (*stored)(int);
+      #pragma omp end declare target
+      int main(int count, char **) {
+        unsigned v = count; int same[5];
+        ${region("cursor += 2; same[0] = cursor - text == 2; same[1] = names[count - 1] == names[0];")}
+        ${region("kept = motto();")}
+        ${region("same[2] = kept == motto(); same[3] = constructed == greeting();")}
+        ${region("auto passed = next;\n#pragma omp parallel firstprivate(passed) num_threads(1)\nstored = passed;")}
+        ${region("same[4] = stored == next;")}
+        for (int answer : same) printf("%d", answer);
+      }`,
+  });
+  const { compile, link } = hostOpenMp(`${level} -foffload-lto`);
+  await project.compile(compile, "main.cpp");
+  const [target] = (await project.link(...link, "-fuse-ld=lld main.o -o app")).targets;
+  expect(target.partitionCount).toBeGreaterThan(3);
+  await project.linkStock(...link, "-fuse-ld=lld main.o -o stock");
+  expect([await project.run("./app"), await project.run("./stock")]).toEqual(["11111", "11111"]);
+});

@@ -25,6 +25,11 @@ const MARK_INTERVAL_MS = 60_000;
 
 export const codec = new Packr({ useRecords: false, int64AsType: "number" });
 
+/** A copy, since the packer's buffer is shared and would cross to the pool whole. */
+export function packAlone(value: unknown): Uint8Array {
+  return new Uint8Array(codec.pack(value));
+}
+
 /** `parts` must hold all that shapes the value. Another build of offlink may shape it differently. */
 export function cacheKey(kind: string, ...parts: unknown[]): string {
   return digestOf(JSON.stringify([installation.buildId, kind, parts]));
@@ -44,6 +49,8 @@ export class Cache {
   private unwritten: StoredEntry[] = [];
   private unmarked: string[] = [];
   private writeTimer: NodeJS.Timeout | undefined;
+  private unpacked: { key: string; value: object }[] = [];
+  private packTimer: NodeJS.Timeout | undefined;
   private writing: Promise<void> = Promise.resolve();
 
   /** With an empty `folder`, nothing outlives the process. */
@@ -76,12 +83,19 @@ export class Cache {
 
   /** Returns at once, and writes a little later. */
   put(key: string, value: object | string, isWorthStoring = true): void {
-    // A copy, since the packer's buffer is shared and would cross to the pool whole.
-    const payload = new Uint8Array(codec.pack(value));
+    const payload = packAlone(value);
     this.memory.set(key, { value, markedAt: Date.now() }, { size: payload.length });
     if (!this.folder || !isWorthStoring) return;
     this.unwritten.push({ key, payload });
-    this.writeTimer ??= setTimeout(() => this.flush(), WRITE_DELAY_MS);
+    this.writeTimer ??= setTimeout(() => this.flushPacked(), WRITE_DELAY_MS);
+  }
+
+  /** For a large value that is quickly made again from other entries. No link waits while it is packed or written. */
+  putLater(key: string, value: { readonly bytes: Uint8Array }): void {
+    this.memory.set(key, { value, markedAt: Date.now() }, { size: value.bytes.length + 1 });
+    if (!this.folder) return;
+    this.unpacked.push({ key, value });
+    this.packTimer ??= setTimeout(() => this.flush(), WRITE_DELAY_MS);
   }
 
   /** The stored value, or else what `compute` gives. Requests for one key at one time share the work. */
@@ -89,6 +103,7 @@ export class Cache {
     key: string,
     signal: AbortSignal,
     compute: () => Promise<T>,
+    store = (value: T): void => this.put(key, value),
   ): Promise<Obtained<T>> {
     const known = this.peek<T>(key);
     if (known !== undefined) return { value: known, isReused: true };
@@ -102,13 +117,21 @@ export class Cache {
       );
       if (outcome) return { value: outcome.value as T, isReused: true };
     }
-    const work = this.loadOrCompute(key, compute).finally(() => this.inFlight.delete(key));
+    const work = this.loadOrCompute(key, compute, store).finally(() => this.inFlight.delete(key));
     this.inFlight.set(key, { work, signal });
     return work;
   }
 
   /** Resolves when all that was put so far is on disk. It never fails. */
   flush(): Promise<void> {
+    clearTimeout(this.packTimer);
+    this.packTimer = undefined;
+    for (const { key, value } of this.unpacked.splice(0)) this.unwritten.push({ key, payload: packAlone(value) });
+    return this.flushPacked();
+  }
+
+  /** The same, less what came by `putLater`. */
+  flushPacked(): Promise<void> {
     clearTimeout(this.writeTimer);
     this.writeTimer = undefined;
     const [entries, usedKeys] = [this.unwritten.splice(0), this.unmarked.splice(0)];
@@ -134,15 +157,21 @@ export class Cache {
     return this.folder ? (await disk.trim(this.folder, 0)).entries : 0;
   }
 
-  forgetMemory(): void {
-    this.memory.clear();
+  /** Drops at least `size` bytes of the entries that were used longest ago. */
+  forgetMemory(size = Number.POSITIVE_INFINITY): void {
+    const before = this.memory.calculatedSize;
+    while (this.memory.size > 0 && before - this.memory.calculatedSize < size) this.memory.pop();
   }
 
-  private async loadOrCompute<T extends object | string>(key: string, compute: () => Promise<T>): Promise<Obtained<T>> {
+  private async loadOrCompute<T extends object | string>(
+    key: string,
+    compute: () => Promise<T>,
+    store: (value: T) => void,
+  ): Promise<Obtained<T>> {
     const stored = await this.load<T>(key);
     if (stored !== undefined) return { value: stored, isReused: true };
     const value = await compute();
-    this.put(key, value);
+    store(value);
     return { value, isReused: false };
   }
 

@@ -3,7 +3,7 @@
 import { basename } from "node:path";
 import { type DigestedFile, digestOfFile } from "../cache/file-digests.js";
 import { type InputFile, resolveInputs } from "../inputs/resolve.js";
-import { allInOrder, required, unique } from "../system/collections.js";
+import { allInOrder, unique } from "../system/collections.js";
 import { InputChanged } from "../system/errors.js";
 import { inFolder, isFile } from "../system/files.js";
 import { isUnchanged } from "../system/fingerprint.js";
@@ -17,7 +17,7 @@ export interface Dependencies {
   readonly files: readonly DigestedFile[];
   /** Equal for two links only if the same inputs would give them the same image. Where the tools and libraries lie is no part of it. */
   readonly identity: unknown;
-  readonly toolIdentities: readonly (readonly string[])[];
+  readonly toolIdentities: Readonly<Record<"linker" | "ptxas" | "nvlink", readonly string[] | undefined>>;
   /** The paths that a whole-program link writes into its image: nvlink records its command line. */
   readonly recordedPaths: readonly string[];
   /** An option whose effect a stored image would not repeat. */
@@ -67,8 +67,12 @@ function withoutPlaces({ line }: DeviceCommand, libraries: readonly InputFile[])
 export async function findDependencies(command: DeviceCommand, shop: Workshop): Promise<Dependencies> {
   const { argv, line, cuda } = command;
   const sideEffect = [...argv, ...(cuda?.ptxas ?? [])].find((arg) => WRITES_FILES.test(arg));
-  const tools = [line.linker, ...(cuda ? [required(cuda.ptxas[0]), cuda.nvlink] : [])];
-  const toolIdentities = await allInOrder(tools.map((tool) => identifyTool(inFolder(shop.cwd, tool), shop)));
+  const [linker, ptxas, nvlink] = await allInOrder(
+    [line.linker, cuda?.ptxas[0], cuda?.nvlink].map((tool) =>
+      tool ? identifyTool(inFolder(shop.cwd, tool), shop) : undefined,
+    ),
+  );
+  const toolIdentities = { linker, ptxas, nvlink };
   const { files: libraries } = await resolveInputs(line, shop);
   const paths = libraries.flatMap(({ fingerprints }) => fingerprints.map(({ path }) => path));
   const files = await allInOrder(

@@ -10,6 +10,7 @@ import { readImageInPool } from "../inputs/extract.js";
 import { Killed } from "../partition/code-generator.js";
 import type { Executor } from "../partition/executor.js";
 import {
+  Effort,
   findCompiler,
   type PartitionedImage,
   PartitionedLink,
@@ -62,6 +63,7 @@ async function reuseOrLink<T extends LinkedImage>(
   key: string,
   { dependencies, shop }: Job,
   link: () => Promise<T>,
+  store?: (image: T) => void,
 ): Promise<T & { isReused: boolean; isDownloaded: boolean; identity: string }> {
   const linkAndVerify = async (): Promise<T> => {
     const image = await link();
@@ -73,7 +75,7 @@ async function reuseOrLink<T extends LinkedImage>(
     const image = await linkAndVerify();
     return { ...image, isReused: false, isDownloaded: false, identity: digestOf(image.bytes) };
   }
-  const { value, ...source } = await shop.shared.obtain(key, linkAndVerify);
+  const { value, ...source } = await shop.shared.obtain(key, linkAndVerify, store);
   return { ...value, ...source, identity: key };
 }
 
@@ -94,14 +96,17 @@ async function fromPartitions(job: Job, executor: Executor): Promise<Outcome | s
   const refusal = shop.cache.peek<string>(refusalKey);
   if (refusal) return refusal;
   try {
-    const link = new PartitionedLink(group, command, await findCompiler(command, shop), executor);
-    const { partitionCount, sharedKernels, ...image } = await reuseOrLink(key, job, () => link.run(dependencies));
+    const [compiler, effort] = [await findCompiler(command, shop), new Effort()];
+    const link = async (): Promise<PartitionedImage> =>
+      (await PartitionedLink.open({ group, command, dependencies, compiler, executor, effort })).run();
+    const store = (image: PartitionedImage): void => shop.cache.putLater(key, image);
+    const { partitionCount, sharedKernels, ...image } = await reuseOrLink(key, job, link, store);
     return {
       ...image,
       wholeProgramReason: null,
       partitions: { partitionCount, sharedKernels },
-      recompiled: link.recompiled,
-      downloadedPartitionCount: link.downloadedCount,
+      recompiled: effort.recompiled,
+      downloadedPartitionCount: effort.downloadedCount,
     };
   } catch (error) {
     // A whole-program link then gives either the right image or the program's true error, in the linker's own words.

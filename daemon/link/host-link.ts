@@ -73,8 +73,8 @@ export async function linkHost(
 ): Promise<void> {
   const argv = hostCommand(plan.host, wrappers);
   shop.echo(argv);
-  // The new images go to disk while the host linker runs.
-  await allInOrder([runInCaller(argv, request), shop.cache.flush()]);
+  // What was costly to make goes to disk while the host linker runs.
+  await allInOrder([runInCaller(argv, request), shop.cache.flushPacked()]);
   if (hasOption(plan.host, "relocatable")) await sealRelocatable(request, plan, shop);
   completeDependencyFile(request, plan, wrappers);
 }

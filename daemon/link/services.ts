@@ -1,5 +1,7 @@
+import { releasePackerBuffer } from "../../client/framing.js";
 import { Cache } from "../cache/cache.js";
 import { releaseCodeGenerators } from "../partition/code-generator.js";
+import { forgetLayouts } from "../partition/layout.js";
 import { forgetModuleTexts } from "../partition/modules.js";
 import { dismissWaitingLinkers } from "../partition/waiting-linker.js";
 import { finishUploads } from "../remote/server.js";
@@ -11,7 +13,8 @@ import { Scheduler } from "../system/scheduler.js";
 import type { Counter } from "./tally.js";
 
 const LAST_UPLOADS_MS = 10_000;
-const IDLE_MEMORY = 120 << 20;
+const IDLE_MEMORY = 130 << 20;
+const SPARE_MEMORY = 4 << 20;
 
 /** What all the links of one process share. */
 export class Services {
@@ -48,11 +51,19 @@ export class Services {
   /** Soon after the last work. Keeps what speeds the next link, as far as that fits in an idle daemon's memory. */
   async tidy(isStillIdle: () => boolean): Promise<void> {
     await this.settle();
-    for (const forget of [() => {}, restartPool, forgetModuleTexts, () => this.cache.forgetMemory()]) {
+    releasePackerBuffer();
+    const excess = (): number => process.memoryUsage.rss() - IDLE_MEMORY;
+    // The images of earlier links are the first to go.
+    const forgetOldest = (): void => this.cache.forgetMemory(excess() + SPARE_MEMORY);
+    const forgetAll = (): void => {
+      forgetLayouts();
+      this.cache.forgetMemory();
+    };
+    for (const forget of [() => {}, forgetModuleTexts, forgetOldest, forgetOldest, restartPool, forgetAll]) {
       if (!isStillIdle()) return;
       await forget();
       await returnMemory();
-      if (process.memoryUsage.rss() < IDLE_MEMORY) return;
+      if (excess() < 0) return;
     }
   }
 

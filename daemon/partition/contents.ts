@@ -30,7 +30,7 @@ const MAX_KNOWN_SIZE = 64 << 10;
 
 let visitCount = 0;
 
-function formOfVariable(node: Node, { family }: Program, isShared: boolean): Form {
+function formOfVariable(node: Node, { family }: Pick<Program, "family">, isShared: boolean): Form {
   const { isConstant, unnamedAddress, addressSpace, section, keptBy, linkage, definition } = node.entity;
   const size = definition?.size ?? 0;
   if (node.kernel) return "declaration";
@@ -42,21 +42,56 @@ function formOfVariable(node: Node, { family }: Program, isShared: boolean): For
   if (!isConstant || (node.isExported && (linkage === "weak" || linkage === "linkonce"))) return "declaration";
   // NVIDIA's 64 KB of constant memory are for the whole image.
   const isScarce = family === "nvptx" && addressSpace === CONSTANT_BANK;
+  // LLVM may merge constants whose address is unnamed, but a program can tell if one becomes two.
   const hasIdentity =
-    unnamedAddress !== "global" || node.isExported || node.holdsFunction || section !== "" || keptBy !== "";
+    node.isRepeated ||
+    unnamedAddress !== "global" ||
+    node.isExported ||
+    node.holdsFunction ||
+    section !== "" ||
+    keptBy !== "";
   if (!hasIdentity && !isScarce && size <= MAX_COPIED_SIZE) return "copy";
   return size <= MAX_KNOWN_SIZE ? "known" : "declaration";
 }
 
 /** For a node that is not among the partition's roots. */
-export function formOf(node: Node, program: Program, isShared: boolean): Form {
+export function formOf(node: Node, program: Pick<Program, "family">, isShared: boolean): Form {
   if (!node.isDefined) return isBorrowed(node) ? "known" : "declaration";
   if (node.entity.kind === "variable") return formOfVariable(node, program, isShared);
   return node.entity.kind === "kernel" ? "declaration" : "copy";
 }
 
+/** Each node is visited at most twice: when it gets an owner, and when it gets a second. */
+export function markRepeated(program: Program): void {
+  const owners = new Map<Node, unknown>();
+  const claim = (starts: readonly Node[], owner: unknown): void => {
+    const pending = [...starts];
+    for (let node = pending.pop(); node; node = pending.pop()) {
+      if (node.isRepeated || owners.get(node) === owner) continue;
+      if (owners.has(node)) node.isRepeated = true;
+      else owners.set(node, owner);
+      for (const used of node.uses) {
+        if (!used.isRepeated && formOf(used, program, false) !== "declaration") pending.push(used);
+      }
+    }
+  };
+  for (const root of program.roots) claim([root, ...root.companions], root);
+  claim(
+    program.structors.map(({ node }) => node),
+    program.structors,
+  );
+  // Any other variable is defined in a partition of data, if it is needed, with all that it points to.
+  for (const node of program.live) {
+    const pointsElsewhere = node.entity.kind === "variable" && !node.kernel && node.uses.length > 1;
+    if (pointsElsewhere && formOf(node, program, false) !== "copy") claim([node], node);
+  }
+}
+
 /** The roots, then all that they reach, in an order that depends on nothing but their code. */
-export function membersOf({ roots, isShared }: PartitionPlan, program: Program): Member[] {
+export function membersOf(
+  { roots, isShared }: PartitionPlan,
+  program: Pick<Program, "family" | "structors">,
+): Member[] {
   const visit = ++visitCount;
   const members: Member[] = [];
   const add = (node: Node, form?: Form): void => {

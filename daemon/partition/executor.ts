@@ -1,6 +1,7 @@
 /** Where partitions are compiled. Every executor runs `compilePartition`, so all give the same bytes. */
 
 import type { DigestedFile } from "../cache/file-digests.js";
+import type { Dependencies } from "../device/dependencies.js";
 import type { Demand, Lane } from "../system/scheduler.js";
 import {
   type CompileContext,
@@ -16,6 +17,15 @@ export interface Equipment {
   readonly ptxasIdentity: readonly string[] | undefined;
   /** Those that options name. */
   readonly files: readonly DigestedFile[];
+}
+
+export function equipmentOf({ toolIdentities, libraries, files }: Dependencies): Equipment {
+  // What the libraries give is in the recipes.
+  const libraryPaths = new Set(libraries.flatMap(({ fingerprints }) => fingerprints.map(({ path }) => path)));
+  return {
+    ptxasIdentity: toolIdentities.ptxas,
+    files: files.filter(({ fingerprint }) => !libraryPaths.has(fingerprint.path)),
+  };
 }
 
 export interface CompileJob {

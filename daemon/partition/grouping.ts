@@ -5,9 +5,10 @@
  * hashes, where an edit, a new kernel or another program on the same library moves only its neighbours.
  */
 
-import { required } from "../system/collections.js";
-import { formOf, membersOf } from "./contents.js";
-import type { Node, Program } from "./program.js";
+import { haveSameItems, required } from "../system/collections.js";
+import type { Family } from "../targets/target.js";
+import { membersOf } from "./contents.js";
+import type { Node } from "./program.js";
 
 /** Weights are in bytes of IR. This is what an empty partition costs. */
 const FIXED_WEIGHT = 4_500;
@@ -24,67 +25,67 @@ const OWN_PER_REPEATED = 3;
 /** The tree branches first on the hash of the file's name, then on as many bits of the root's. */
 const FILE_BITS = 32;
 
-const MANY = Symbol("reached from several roots");
+type Group = readonly Node[];
 
+interface FileGroups {
+  readonly roots: readonly Node[];
+  readonly groups: readonly Group[];
+  readonly rest: Group;
+}
+
+/** It serves every program of one family at one level of optimisation. */
 export class Grouper {
-  private readonly owners = new Map<Node, Node | typeof MANY>();
+  /** By first root. A relink has most of the last link's files. */
+  private readonly files = new WeakMap<Node, FileGroups>();
 
   constructor(
-    private readonly program: Program,
+    private readonly family: Family,
     private readonly isOptimised: boolean,
-  ) {
-    for (const root of program.roots) this.claim(root);
-  }
+  ) {}
 
-  group(roots: readonly Node[]): Node[][] {
-    const groups: Node[][] = [];
+  group(roots: readonly Node[]): Group[] {
+    const groups: Group[] = [];
     const rest = this.groupBelow(inHashOrder(roots), 0, groups);
     return rest.length > 0 ? [...groups, rest] : groups;
   }
 
-  /** Each node is visited at most twice: when it gets an owner, and when it gets a second. */
-  private claim(root: Node): void {
-    const pending = [root];
-    for (let node = pending.pop(); node; node = pending.pop()) {
-      const owner = this.owners.get(node);
-      if (owner === root || owner === MANY) continue;
-      this.owners.set(node, owner ? MANY : root);
-      for (const used of node.uses) {
-        if (formOf(used, this.program, false) !== "declaration") pending.push(used);
-      }
-    }
-  }
-
   private paysItsWay(roots: readonly Node[]): boolean {
     let [own, repeated, hasDebugInfo] = [0, FIXED_WEIGHT, false];
-    for (const { node, form } of membersOf({ roots, isShared: false }, this.program)) {
+    for (const { node, form } of membersOf({ roots, isShared: false }, { family: this.family, structors: [] })) {
       const { definition, inlining } = node.entity;
       if (form === "declaration" || !definition) continue;
       hasDebugInfo ||= definition.hasDebugInfo;
       const mayBeInlined = inlining === "always" || (inlining !== "never" && definition.size < MAX_INLINED_SIZE);
       const isInlined = form === "known" || (this.isOptimised && mayBeInlined);
-      if (form === "definition" || this.owners.get(node) !== MANY) own += roughly(definition.size);
+      if (form === "definition" || !node.isRepeated) own += roughly(definition.size);
       else repeated += isInlined ? Math.min(MAX_INLINED_WEIGHT, INLINED_SHARE * definition.size) : definition.size;
     }
     return own >= OWN_PER_REPEATED * (repeated + (hasDebugInfo ? DEBUG_WEIGHT : 0));
   }
 
   /** Adds the finished groups to `groups`, and returns the roots that are still too few for one. */
-  private groupBelow(roots: readonly Node[], depth: number, groups: Node[][]): Node[] {
+  private groupBelow(roots: readonly Node[], depth: number, groups: Group[]): Group {
     if (depth === FILE_BITS) return this.groupFile(roots, groups);
     return this.groupHalves(roots, depth, groups);
   }
 
   /** What is left over stays in its file, where a change in it disturbs no other. */
-  private groupFile(roots: readonly Node[], groups: Node[][]): Node[] {
-    const countBefore = groups.length;
-    const rest = this.groupHalves(roots, FILE_BITS, groups);
-    if (groups.length > countBefore) groups.at(-1)?.push(...rest.splice(0));
-    return rest;
+  private groupFile(roots: readonly Node[], all: Group[]): Group {
+    const first = required(roots[0]);
+    let file = this.files.get(first);
+    if (!file || !haveSameItems(file.roots, roots)) {
+      const groups: Group[] = [];
+      const rest = this.groupHalves(roots, FILE_BITS, groups);
+      const last = groups.pop();
+      file = last ? { roots, groups: [...groups, [...last, ...rest]], rest: [] } : { roots, groups, rest };
+      this.files.set(first, file);
+    }
+    for (const group of file.groups) all.push(group);
+    return file.rest;
   }
 
-  private groupHalves(roots: readonly Node[], depth: number, groups: Node[][]): Node[] {
-    let rest = [...roots];
+  private groupHalves(roots: readonly Node[], depth: number, groups: Group[]): Group {
+    let rest = roots;
     if (roots.length > 1) {
       const firstOne = roots.findIndex((root) => bitOf(root, depth));
       // Roots whose hashes are equal to the last bit are split by position.

@@ -14,20 +14,20 @@ import { digestOf } from "../system/bytes.js";
 import { allInOrder, required } from "../system/collections.js";
 import { NeedsWholeProgram } from "../system/errors.js";
 import { nameOf } from "../targets/target.js";
-import { findLibLlvm, identifyTool } from "../toolchain/tool-identity.js";
+import { findLibLlvm } from "../toolchain/tool-identity.js";
 import { type Compiled, type Compiler, type KeepStage, taskOf } from "./compile.js";
-import { type Equipment, type Executor, localExecutor } from "./executor.js";
+import { type Equipment, type Executor, equipmentOf } from "./executor.js";
 import { FinalLink } from "./final-link.js";
 import { finishObject } from "./finish-object.js";
-import { mergeHeaders } from "./header.js";
 import { renderPartition, renderPartitionInPool } from "./ir/render.js";
+import { type Layout, obtainLayout } from "./layout.js";
 import { withLibraryMembers } from "./libraries.js";
 import { ModuleLoader } from "./modules.js";
 import { withRealNames } from "./names.js";
 import { readCodeOptions } from "./options.js";
 import { type NewPartitionSet, obtainPartitionSet, type Part } from "./partition-set.js";
 import { type Partition, planPartitions } from "./plan.js";
-import { type Program, type ProgramInput, resolveProgram } from "./program.js";
+import type { Program, ProgramInput } from "./program.js";
 import type { Recipe } from "./recipe.js";
 
 export interface RecompiledPartition extends Omit<RecompiledReport, "causes"> {
@@ -61,70 +61,77 @@ function realName(name: string): string {
   return Buffer.from(name, "latin1").toString();
 }
 
-export class PartitionedLink {
+/** What a link has done so far, which counts also if it then fails or is stopped. */
+export class Effort {
   readonly recompiled: RecompiledPartition[] = [];
   downloadedCount = 0;
-  private readonly loader: ModuleLoader;
+}
+
+export interface PartitionJob {
+  readonly group: DeviceGroup;
+  readonly command: DeviceCommand;
+  readonly dependencies: Dependencies;
+  readonly compiler: Compiler;
+  readonly executor: Executor;
+  readonly effort: Effort;
+}
+
+export class PartitionedLink {
   private readonly shop: Workshop;
   private readonly target: string;
-  private inputs: readonly DeviceInput[];
-  private hasLibraryMembers = false;
-  private compilerKey = "";
-  private equipment: Equipment = { ptxasIdentity: undefined, files: [] };
+  private readonly loader: ModuleLoader;
+  private readonly finalLink: FinalLink;
+  private readonly equipment: Equipment;
+  private readonly compilerKey: string;
 
-  constructor(
-    group: DeviceGroup,
-    private readonly command: DeviceCommand,
-    private readonly compiler: Compiler,
-    private readonly executor: Executor = localExecutor(compiler.shop.lane),
+  private constructor(
+    private readonly job: PartitionJob,
+    private readonly inputs: readonly DeviceInput[],
   ) {
-    this.shop = compiler.shop;
-    this.loader = new ModuleLoader(compiler.generation, this.shop);
+    const { group, command, dependencies, compiler } = job;
+    const { shop, options, ptxas, generation } = compiler;
+    this.shop = shop;
     this.target = nameOf(group.target);
-    this.inputs = group.inputs;
+    this.loader = new ModuleLoader(generation, shop);
+    this.finalLink = new FinalLink(inputs, command, dependencies, shop);
+    this.equipment = equipmentOf(dependencies);
+    const assembler = ptxas && [this.equipment.ptxasIdentity, ptxas.slice(1), shop.env.PTXAS_FLAGS];
+    const optionFiles = this.equipment.files.map(({ digest }) => digest);
+    this.compilerKey = cacheKey("partitions", generation.digest, options, assembler, optionFiles);
+  }
+
+  static async open(job: PartitionJob): Promise<PartitionedLink> {
+    return new PartitionedLink(job, await withLibraryMembers(job.group.inputs, job.command, job.compiler.shop));
+  }
+
+  /** Reads and plans for a link of the same inputs that is about to come, and compiles nothing. */
+  async prepare(): Promise<void> {
+    this.finalLink.prepare();
+    const { code } = await this.findLayout();
+    await Promise.all(code.map((recipe) => this.shop.cache.get(this.keyOf(recipe))));
   }
 
   /** All but the last link, which is as far as work ahead goes. */
-  async compileAll(dependencies: Dependencies): Promise<{ program: Program; partitions: Partition[] }> {
-    const { shop, command, compiler, target } = this;
-    const { options, ptxas, generation } = compiler;
-    const ptxasIdentity = ptxas && (await identifyTool(required(ptxas[0]), shop));
-    const assembler = ptxas && [ptxasIdentity, ptxas.slice(1), shop.env.PTXAS_FLAGS];
-    // An option may name a file that shapes the code. The libraries' part is in the recipes.
-    const libraries = new Set(
-      dependencies.libraries.flatMap(({ fingerprints }) => fingerprints.map(({ path }) => path)),
-    );
-    const files = dependencies.files.filter(({ fingerprint }) => !libraries.has(fingerprint.path));
-    const optionFiles = files.map(({ digest }) => digest);
-    this.equipment = { ptxasIdentity, files };
-    this.compilerKey = cacheKey("partitions", generation.digest, options, assembler, optionFiles);
-
-    new FinalLink(this.inputs, command, dependencies, shop).prepare();
-    const inputs = await shop.timeline.step("read modules", () => this.readInputs(), target);
-    const program = resolveProgram(inputs, command.family);
-    const plan = (): Promise<Partition[]> =>
-      planPartitions(program, mergeHeaders(program.summaries), options.optimisationLevel > 0, (recipe) =>
-        this.obtain(recipe),
-      );
-    return { program, partitions: await shop.timeline.step("compile partitions", plan, target) };
+  async compileAll(): Promise<NewPartitionSet> {
+    const layout = await this.findLayout();
+    const compile = (): Promise<Partition[]> => planPartitions(layout, (recipe) => this.obtain(recipe));
+    return this.setOf(layout.program, await this.shop.timeline.step("compile partitions", compile, this.target));
   }
 
-  async run(dependencies: Dependencies): Promise<PartitionedImage> {
-    const { shop, loader, target } = this;
-    const identity = [shop.toolchain.major, dependencies.identity];
-    const { parts, sharedKernels, isDownloaded } = await obtainPartitionSet(
-      { inputs: await this.allInputs(), identity, loader, shop, target },
-      async () => this.setOf(await this.compileAll(dependencies)),
-    );
-    if (isDownloaded) this.downloadedCount = parts.length;
-    const finalLink = new FinalLink(this.inputs, this.command, dependencies, shop);
-    const link = (): Promise<LinkedImage> => finalLink.run(parts.map((part) => this.finish(part)));
+  async run(): Promise<PartitionedImage> {
+    const { inputs, shop, loader, target, job } = this;
+    const identity = [shop.toolchain.major, job.dependencies.identity];
+    const lookup = { inputs, identity, loader, shop, target };
+    this.finalLink.prepare();
+    const { parts, sharedKernels, isDownloaded } = await obtainPartitionSet(lookup, () => this.compileAll());
+    if (isDownloaded) job.effort.downloadedCount = parts.length;
+    const link = (): Promise<LinkedImage> => this.finalLink.run(parts.map((part) => this.finish(part)));
     const image = await shop.timeline.step("link partitions", link, target);
     const warnings = parts.map((part) => withRealNames(part.warnings, part.realNames)).join("");
     return { bytes: image.bytes, output: warnings + image.output, partitionCount: parts.length, sharedKernels };
   }
 
-  private setOf({ program, partitions }: { program: Program; partitions: readonly Partition[] }): NewPartitionSet {
+  private setOf(program: Program, partitions: readonly Partition[]): NewPartitionSet {
     const parts = partitions.map(({ recipe, compiled: { object, warnings } }) => ({
       ...{ object, warnings, realNames: recipe.realNames },
       hasStructors: recipe.plan.isShared && program.structors.length > 0,
@@ -135,15 +142,16 @@ export class PartitionedLink {
     return { set: { parts, sharedKernels }, compiledNames: () => partitions.flatMap(({ recipe }) => recipe.names) };
   }
 
-  private async allInputs(): Promise<readonly DeviceInput[]> {
-    if (!this.hasLibraryMembers) this.inputs = await withLibraryMembers(this.inputs, this.command, this.shop);
-    this.hasLibraryMembers = true;
-    return this.inputs;
+  private async findLayout(): Promise<Layout> {
+    const { shop, target, job } = this;
+    const inputs = await shop.timeline.step("read modules", () => this.readInputs(), target);
+    const settings = { family: job.command.family, isOptimised: job.compiler.options.optimisationLevel > 0 };
+    return shop.timeline.step("plan", () => obtainLayout(target, inputs, settings), target);
   }
 
   private async readInputs(): Promise<ProgramInput[]> {
     return allInOrder(
-      (await this.allInputs()).map(async (input): Promise<ProgramInput> => {
+      this.inputs.map(async (input): Promise<ProgramInput> => {
         const { label, format, digest, location } = input;
         if (format === "bitcode") return { label, summary: await this.loader.summaryOf(input) };
         if (format !== "object") throw new NeedsWholeProgram(`${label} holds neither bitcode nor an object file`);
@@ -155,10 +163,13 @@ export class PartitionedLink {
   private async obtain(recipe: Recipe): Promise<Compiled> {
     const { shared, keep } = this.shop;
     if (keep) return this.compile(recipe, (extension, bytes) => keep(`${this.stemOf(recipe)}.${extension}`, [bytes]));
-    const key = digestOf(this.compilerKey + recipe.digest);
-    const { value, isDownloaded } = await shared.obtain(key, () => this.compile(recipe, undefined));
-    if (isDownloaded && "object" in value) this.downloadedCount++;
+    const { value, isDownloaded } = await shared.obtain(this.keyOf(recipe), () => this.compile(recipe, undefined));
+    if (isDownloaded && "object" in value) this.job.effort.downloadedCount++;
     return value;
+  }
+
+  private keyOf({ digest }: Recipe): string {
+    return digestOf(this.compilerKey + digest);
   }
 
   private stemOf({ digest, realNames }: Recipe): string {
@@ -171,14 +182,14 @@ export class PartitionedLink {
     const modules = await allInOrder(inputs.map((input) => this.loader.textOf(input)));
     const isQuick = size < MAX_QUICK_SIZE && !recipe.hasDebugInfo;
     const render = isQuick ? renderPartition : renderPartitionInPool;
-    const { compiled, durationMs, node } = await this.executor.compile({
-      ...{ keep, compiler: this.compiler, equipment: this.equipment },
+    const { compiled, durationMs, node } = await this.job.executor.compile({
+      ...{ keep, compiler: this.job.compiler, equipment: this.equipment },
       demand: { cost: size, memory: (50 << 20) + 50 * size },
       prepare: async () => taskOf(recipe, await render({ prologue, notes, slices, modules })),
     });
     const hasCode = plan.roots.some(({ entity }) => entity.kind === "kernel" || entity.kind === "function");
     if ("object" in compiled) {
-      this.recompiled.push({
+      this.job.effort.recompiled.push({
         kind: plan.isShared ? "shared" : hasCode ? "code" : "data",
         roots: plan.roots.flatMap(({ entity }) => realName(entity.name) || []),
         inputs: inputs.map(({ label }) => label),
@@ -191,7 +202,7 @@ export class PartitionedLink {
 
   private finish({ object, realNames, hasStructors, stem }: Part): Uint8Array[] {
     const pieces = finishObject(object, realNames, hasStructors);
-    this.shop.keep?.(`${stem}.${this.command.cuda ? "cubin" : "o"}`, pieces);
+    this.shop.keep?.(`${stem}.${this.job.command.cuda ? "cubin" : "o"}`, pieces);
     return pieces;
   }
 }

@@ -12,10 +12,12 @@ export type ProgramInput = { readonly label: string } & (
   | { readonly symbols: readonly LinkerSymbol[] }
 );
 
+const NONE: readonly Node[] = [];
+
 /** A definition that the link keeps, or a use of something that no module defines. */
 export class Node {
   /** What each of the definition's symbols resolves to, and then what the optimiser may add calls of. */
-  uses: readonly Node[] = [];
+  uses: readonly Node[] = NONE;
   isDefined = false;
   /** The image offers it to the host, or to machine code in the link. */
   isExported = false;
@@ -26,8 +28,10 @@ export class Node {
   isIndirect = false;
   /** A variable from which a function's address can be reached. */
   holdsFunction = false;
+  /** The partitions of several roots would each hold it. */
+  isRepeated = false;
   /** For a kernel, the variables that describe it, which the optimiser rewrites. For those, the kernel. */
-  companions: Node[] = [];
+  companions: readonly Node[] = NONE;
   kernel: Node | undefined;
   /** Scratch space for whoever walks the graph, which is much faster than a set. */
   visit = 0;
@@ -39,6 +43,14 @@ export class Node {
     readonly summary: ModuleSummary,
   ) {
     this.isHidden = entity.visibility === "hidden";
+  }
+
+  /** Every boolean above, for comparing. */
+  get flags(): number {
+    const { isDefined, isExported, isUsedByMachineCode, isDefinedByMachineCode } = this;
+    const { isHidden, isIndirect, holdsFunction, isRepeated } = this;
+    const linkage = +isDefined + 2 * +isExported + 4 * +isUsedByMachineCode + 8 * +isDefinedByMachineCode;
+    return linkage + 16 * +isHidden + 32 * +isIndirect + 64 * +holdsFunction + 128 * +isRepeated;
   }
 }
 
@@ -171,7 +183,7 @@ function findRoots(resolution: Resolution, inputs: readonly ProgramInput[], fami
         : undefined;
     if (kernel?.entity.kind === "kernel") {
       node.kernel = kernel;
-      kernel.companions.push(node);
+      kernel.companions = [...kernel.companions, node];
       return false;
     }
     return (
@@ -194,9 +206,9 @@ function connect(starts: readonly Node[], resolution: Resolution): Node[] {
     const siblings = required(resolution.modules[node.input]);
     const resolve = (index: number): Node =>
       index === node.index ? node : resolution.resolve(required(siblings[index]));
-    const implied =
-      name === KERNEL_START ? ADDED_BY_OPENMP_PASS.flatMap((callee) => resolution.definitionOf(callee) ?? []) : [];
-    node.uses = definition.symbols.map(resolve).concat(implied);
+    node.uses = definition.symbols.map(resolve);
+    if (name === KERNEL_START)
+      node.uses = node.uses.concat(ADDED_BY_OPENMP_PASS.flatMap((callee) => resolution.definitionOf(callee) ?? []));
     node.isIndirect =
       callsIndirectly || addressed.map(resolve).some((used) => used.isDefined && used.entity.kind !== "kernel");
     // Two names for one variable would look like two variables to a partition that has neither.

@@ -1,10 +1,10 @@
 /** A partition in full, short of its text: what it holds, under which names, and its digest. */
 
 import { digestOf } from "../system/bytes.js";
-import { getOrCreate, groupBy, required } from "../system/collections.js";
+import { getOrCreate, groupBy, haveSameItems, required } from "../system/collections.js";
 import { type Member, membersOf, type PartitionPlan } from "./contents.js";
 import type { Header } from "./header.js";
-import { type Entity, isLocal } from "./ir/module.js";
+import { isLocal } from "./ir/module.js";
 import type { Blueprint, Slice } from "./ir/render.js";
 import { encodeSymbol } from "./ir/syntax.js";
 import type { Template } from "./ir/templates.js";
@@ -128,8 +128,8 @@ function specialLists(
   ].join("");
 }
 
-function composeRecipe(plan: PartitionPlan, all: readonly Member[], program: Program, header: Header): Recipe {
-  const { members, positions } = mergeDeclarations(all);
+function composeRecipe(plan: PartitionPlan, program: Program, header: Header): Recipe {
+  const { members, positions } = mergeDeclarations(membersOf(plan, program));
   const { names, realNames } = chooseNames(members);
   const inputs = new Map<number, number>();
   const debugInputs = new Map<number, number>();
@@ -178,40 +178,15 @@ function composeRecipe(plan: PartitionPlan, all: readonly Member[], program: Pro
   };
 }
 
-/** All that `composeRecipe` reads of the members. An entity stands for itself, as a changed module has new ones. */
-function factsOf(members: readonly Member[], header: Header): unknown[] {
-  const facts: unknown[] = [header.digest];
-  for (const { node, form } of members) {
-    facts.push(node.entity, node.input, form, node.isDefined, node.isExported, node.isHidden, node.isIndirect);
-    if (form !== "declaration") for (const used of node.uses) facts.push(used.entity, used.input);
-  }
-  return facts;
-}
-
-interface LastRecipe {
-  readonly facts: readonly unknown[];
-  /** It holds no node, which would keep a whole earlier program in memory. */
-  readonly recipe: Omit<Recipe, "plan" | "members">;
-  /** Of its members, among all that `membersOf` gives. */
-  readonly positions: readonly number[];
-}
-
 /** By first root. A relink asks again for nearly all the recipes of the last link. */
-const lastRecipes = new WeakMap<Entity, LastRecipe>();
+const lastRecipes = new WeakMap<Node, { headerDigest: string; recipe: Recipe }>();
 
 export function writeRecipe(plan: PartitionPlan, program: Program, header: Header): Recipe {
-  const all = membersOf(plan, program);
-  const first = plan.roots[0]?.entity;
-  if (!first || plan.isShared) return composeRecipe(plan, all, program, header);
-
-  const facts = factsOf(all, header);
-  facts.push(plan.roots.length, program.family);
+  const [first] = plan.roots;
+  if (!first || plan.isShared) return composeRecipe(plan, program, header);
   const last = lastRecipes.get(first);
-  if (last?.facts.length === facts.length && last.facts.every((fact, index) => fact === facts[index]))
-    return { ...last.recipe, plan, members: last.positions.map((position) => required(all[position])) };
-
-  const { plan: _, members, ...recipe } = composeRecipe(plan, all, program, header);
-  const positions = new Map(all.map((member, position) => [member, position]));
-  lastRecipes.set(first, { facts, recipe, positions: members.map((member) => required(positions.get(member))) });
-  return { ...recipe, plan, members };
+  if (last?.headerDigest === header.digest && haveSameItems(last.recipe.plan.roots, plan.roots)) return last.recipe;
+  const recipe = composeRecipe(plan, program, header);
+  lastRecipes.set(first, { headerDigest: header.digest, recipe });
+  return recipe;
 }

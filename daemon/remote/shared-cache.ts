@@ -1,4 +1,4 @@
-import { type Cache, codec, type Obtained } from "../cache/cache.js";
+import { type Cache, codec, type Obtained, packAlone } from "../cache/cache.js";
 import type { Surroundings } from "../system/processes.js";
 import { isWriter, readAddress } from "./address.js";
 import { type Asker, LookUps } from "./look-ups.js";
@@ -37,7 +37,11 @@ export class SharedCache {
   }
 
   /** As `Cache.obtain`. Here and below, `key` must rest on contents alone. */
-  async obtain<T extends object>(key: string, compute: () => Promise<T>): Promise<Shared<T>> {
+  async obtain<T extends object>(
+    key: string,
+    compute: () => Promise<T>,
+    store?: (value: T) => void,
+  ): Promise<Shared<T>> {
     let isDownloaded = false;
     const downloadOrCompute = async (): Promise<T> => {
       const stored = this.remote && (await this.download<T>(key));
@@ -48,7 +52,7 @@ export class SharedCache {
       unshared.add(key);
       return value;
     };
-    const { value, isReused } = await this.local.obtain(key, this.link.signal, downloadOrCompute);
+    const { value, isReused } = await this.local.obtain(key, this.link.signal, downloadOrCompute, store);
     if (this.isWritable && unshared.delete(key)) this.upload(key, value);
     // An upload may fail after its link has ended, and then the next link tells.
     this.remote?.lookUps.warn(this.remote.server.takeNews());
@@ -63,7 +67,6 @@ export class SharedCache {
 
   /** To the server alone, if this link may write. It returns at once. */
   upload(key: string, value: object): void {
-    // A copy, since the packer's buffer is shared.
-    if (this.remote?.isWritable) this.remote.server.upload(key, new Uint8Array(codec.pack(value)));
+    if (this.remote?.isWritable) this.remote.server.upload(key, packAlone(value));
   }
 }

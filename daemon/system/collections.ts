@@ -17,6 +17,10 @@ export function unique<T>(items: Iterable<T>): T[] {
   return [...new Set(items)];
 }
 
+export function haveSameItems(a: readonly unknown[], b: readonly unknown[]): boolean {
+  return a.length === b.length && a.every((item, index) => item === b[index]);
+}
+
 /** For a look-up that cannot fail unless offlink has a bug. */
 export function required<T>(value: T | undefined | null): T {
   if (value === undefined || value === null) throw new Error("a value that must exist is missing");

@@ -9,7 +9,8 @@ import { commandFor } from "../link/device-links.js";
 import { type DevicePlan, planDeviceLinks } from "../link/device-plan.js";
 import { type LinkRequest, openWorkshop } from "../link/request.js";
 import type { Services } from "../link/services.js";
-import { findCompiler, PartitionedLink } from "../partition/partitioned-link.js";
+import { localExecutor } from "../partition/executor.js";
+import { Effort, findCompiler, PartitionedLink } from "../partition/partitioned-link.js";
 import type { Caller } from "../system/caller.js";
 import { LoadMeter } from "../system/cores.js";
 import { makeFolder } from "../system/files.js";
@@ -37,8 +38,11 @@ function absentCaller({ cwd, env, parent }: KnownLink, signal: AbortSignal): Cal
   };
 }
 
+/** Planning is brief, and the link may be moments away, so it runs as the link's own jobs would. Compiling runs at idle priority. */
+export type Goal = "plan" | "compile";
+
 export class Guess {
-  compiledCount = 0;
+  readonly effort = new Effort();
   /** How many jobs it may run, by the latest measurement. */
   cores = 0;
   private readonly stopper = new AbortController();
@@ -51,6 +55,7 @@ export class Guess {
 
   constructor(
     private readonly link: KnownLink,
+    private readonly goal: Goal,
     private readonly services: Services,
     private readonly scratchFolder: string,
   ) {
@@ -71,7 +76,7 @@ export class Guess {
 
   /** To be told whenever a link starts to wait for another's work. */
   noteWait(worker: AbortSignal): void {
-    if (worker !== this.killer.signal) return;
+    if (worker !== this.killer.signal || this.goal === "plan") return;
     this.isAwaited = true;
     idleChildren.hurry(true);
   }
@@ -106,7 +111,7 @@ export class Guess {
     const plan = await planDeviceLinks(request);
     // As many code generators are kept as there are jobs, and the idle ones must not push out the links' own.
     const roomy = { ...settings, jobs: 2 * settings.jobs };
-    const shop = { ...(await openWorkshop(request)), lane, settings: roomy, isIdle: true };
+    const shop = { ...(await openWorkshop(request)), lane, settings: roomy, isIdle: this.goal === "compile" };
     await Promise.allSettled(plan.groups.map((group) => this.compileTarget(group, request, plan, shop)));
   }
 
@@ -119,11 +124,11 @@ export class Guess {
     if (group.inputs.every(({ format }) => format !== "bitcode")) return;
     const command = await commandFor(group, request, plan, shop);
     const dependencies = await findDependencies(command, shop);
-    const link = new PartitionedLink(group, command, await findCompiler(command, shop));
+    const compiler = await findCompiler(command, shop);
+    const [executor, effort] = [localExecutor(this.lane), this.effort];
+    const link = await PartitionedLink.open({ group, command, dependencies, compiler, executor, effort });
     this.stopper.signal.throwIfAborted();
-    await link.compileAll(dependencies).finally(() => {
-      this.compiledCount += link.recompiled.length;
-    });
+    await (this.goal === "plan" ? link.prepare() : link.compileAll());
   }
 
   private async supervise(done: AbortSignal): Promise<void> {

@@ -5,13 +5,13 @@ import type { FSWatcher } from "chokidar";
 import type { WatchStatus } from "../../client/methods.js";
 import type { LinkRequest } from "../link/request.js";
 import type { Services } from "../link/services.js";
-import { required } from "../system/collections.js";
+import { haveSameItems, required } from "../system/collections.js";
 import { LoadMeter } from "../system/cores.js";
 import { isFile } from "../system/files.js";
 import { currentState } from "../system/fingerprint.js";
 import { log } from "../system/log.js";
 import { readSettings } from "../system/settings.js";
-import { Guess, MEASURE_MS } from "./guess.js";
+import { type Goal, Guess, MEASURE_MS } from "./guess.js";
 import { describeLink, type KnownLink, loadLinks, newestThatFit, saveLinks } from "./known-links.js";
 import { watchPaths } from "./watch-paths.js";
 
@@ -32,6 +32,8 @@ export class WorkAhead {
   private rewatching: Promise<void> = Promise.resolve();
   private rewatchTimer: NodeJS.Timeout | undefined;
   private guess: { attempt: Guess; ended: Promise<unknown> } | undefined;
+  /** A reading covers the time since the last, which for the first object of a build is the time before it. */
+  private readonly meter = new LoadMeter();
   private isWorking = false;
   private isClosed = false;
   private activeLinkCount = 0;
@@ -66,6 +68,8 @@ export class WorkAhead {
       return await link();
     } finally {
       this.activeLinkCount--;
+      // A link uses every core, which says nothing of the build around it.
+      this.meter.measure();
       this.work();
     }
   }
@@ -159,7 +163,7 @@ export class WorkAhead {
   private async work(): Promise<void> {
     if (this.isWorking || !this.mayGuess) return;
     this.isWorking = true;
-    const meter = new LoadMeter();
+    await this.planAtOnce();
     let [cores, pause] = [0, MEASURE_MS];
     while (this.mayGuess) {
       const link = required(this.suspects.values().next().value);
@@ -167,39 +171,54 @@ export class WorkAhead {
         this.suspects.delete(link);
       } else if (cores > 0) {
         pause = MEASURE_MS;
-        cores = await this.guessAt(link, cores).catch((error) => {
-          log(`cannot work ahead: ${error?.stack}`);
-          return 0;
-        });
+        cores = await this.compileAhead(link, cores);
       } else {
         // The first pause also lets a link that follows its last object at once come first.
-        meter.measure();
+        this.meter.measure();
         await sleep(pause);
-        const { watch, jobs } = readSettings(link.env);
-        cores = watch === "eager" ? jobs : meter.measure().spareCores;
+        cores = this.spareCoresFor(link);
         pause = Math.min(PAUSE_GROWTH * pause, LONGEST_PAUSE_MS);
       }
     }
     this.isWorking = false;
   }
 
+  private spareCoresFor({ env }: KnownLink): number {
+    const { watch, jobs } = readSettings(env);
+    return watch === "eager" ? jobs : this.meter.measure().spareCores;
+  }
+
+  /** A link that follows its last object at once needs some 30 ms to reach us, which is time enough to read and plan. */
+  private async planAtOnce(): Promise<void> {
+    const link = [...this.links.values()].findLast((known) => this.suspects.has(known));
+    const cores = link ? this.spareCoresFor(link) : 0;
+    if (link && cores > 0) await this.attempt(link, "plan", cores);
+  }
+
   /** Resolves to the cores that the next guess may start on. */
-  private async guessAt(link: KnownLink, cores: number): Promise<number> {
+  private async compileAhead(link: KnownLink, cores: number): Promise<number> {
     this.suspects.delete(link);
     const states = link.inputs.map(currentState);
     // With an object missing, its callers would be compiled as no link will want them.
-    if (states.every((state, index) => state === link.states[index]) || !link.inputs.every(isFile)) return cores;
+    if (haveSameItems(states, link.states) || !link.inputs.every(isFile)) return cores;
 
-    const attempt = new Guess(link, this.services, `${this.address}.${process.pid}.tmp`);
-    const ended = this.keepAwake(() => attempt.run(cores));
-    this.guess = { attempt, ended };
-    const isComplete = await ended.finally(() => {
-      this.guess = undefined;
-    });
+    const { guess, isComplete } = await this.attempt(link, "compile", cores);
     if (isComplete) link.states = states;
     else if (this.isCurrent(link)) this.suspects.add(link);
-    this.compiledCount += attempt.compiledCount;
-    this.services.count("partitions:ahead", attempt.compiledCount);
-    return isComplete ? attempt.cores : 0;
+    this.compiledCount += guess.effort.recompiled.length;
+    this.services.count("partitions:ahead", guess.effort.recompiled.length);
+    return isComplete ? guess.cores : 0;
+  }
+
+  private async attempt(link: KnownLink, goal: Goal, cores: number): Promise<{ guess: Guess; isComplete: boolean }> {
+    const guess = new Guess(link, goal, this.services, `${this.address}.${process.pid}.tmp`);
+    const ended = this.keepAwake(() => guess.run(cores)).catch((error) => {
+      log(`cannot work ahead: ${error?.stack}`);
+      return true;
+    });
+    this.guess = { attempt: guess, ended };
+    const isComplete = await ended;
+    this.guess = undefined;
+    return { guess, isComplete };
   }
 }

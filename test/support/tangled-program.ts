@@ -35,6 +35,7 @@ inline const unsigned primes[3] = {2, 3, 5};
 struct Shape { virtual unsigned area(unsigned v) const { return v + 1; } };
 extern const Shape *shape;
 extern const unsigned *seen;
+extern const char *said, *motto();
 #pragma omp end declare target
 #define MIX v = (v ^ (v >> 7)) * 2654435761u + 1; v += v >> 11;
 #define MIX4 MIX MIX MIX MIX
@@ -63,6 +64,8 @@ function statement(random: Random): string {
     `v += built + early.value + late.value;`,
     `v += seen == primes; seen = primes; v += primes[v % 3];`,
     `v += seen == hidden; seen = hidden; v += hidden[v % 2];`,
+    "v += said == motto(); said = motto();",
+    "v += (cursor - text) + (names[v % 2] == names[0]); cursor = text + v % 4;",
     `v += "file ${file} says ${number}"[v % 12];`,
     `for (unsigned i = 0; i < v % 5; i++) scratch[i] += v; v += scratch[v % 5];`,
   ];
@@ -70,6 +73,7 @@ function statement(random: Random): string {
     `slots[${slot}] = helper${file};`,
     `slots[${slot}] = local;`,
     `slots[${slot}] = scale<3>;`,
+    `{ Operation passed = local;\n#pragma omp parallel firstprivate(passed) num_threads(1)\nslots[${slot}] = passed; }`,
     `v += slots[${slot}](v);`,
     `v += (slots[${slot}] == helper${file}) + 2 * (slots[${slot}] == local) + 4 * (slots[${slot}] == scale<3>);`,
     `v += operations[v % 2](v);`,
@@ -95,6 +99,7 @@ const unsigned table${n}[4] = {${b}, 1, 2, ${c}};
 const unsigned *pointer${n} = table${n} + 1;
 static unsigned counter = ${d}, scratch[5];
 static const unsigned hidden[2] = {${e}, 4};
+static const char *const text = "te\\0xt${n}", *const names[2] = {"na\\0me${n}", "other"}, *cursor = text + 1;
 static unsigned bump() { static unsigned calls; return ++calls * ${f}; }
 static unsigned local(unsigned v) { return v + counter++; }
 static const Operation operations[2] = {local, helper${next}};
@@ -139,6 +144,9 @@ Operation slots[2] = {same, same};
 unsigned built;
 const Shape *shape;
 const unsigned *seen;
+const char *said;
+// No linker merges a literal that has a NUL inside.
+const char *motto() { return "one\\0motto"; }
 #pragma omp end declare target
 unsigned ${ids.map((id) => `kernel${id}(unsigned)`).join(", ")};
 int main() {
