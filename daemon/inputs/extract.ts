@@ -25,6 +25,11 @@ function readLocation(location: ImageLocation): Uint8Array | undefined {
   }
 }
 
+/** It then takes the event loop less time than a trip to the pool. */
+export function isQuickToRead({ size, embedded }: ImageLocation): boolean {
+  return (embedded?.hostSize ?? size) < 256 << 10;
+}
+
 /** Checked against the digest, so that new bytes are never filed under an old key. */
 export function readImage({ digest, location }: ImageReference): Uint8Array {
   const bytes = readLocation(location);

@@ -2,6 +2,7 @@
 
 import { allInOrder } from "../system/collections.js";
 import { inFolder } from "../system/files.js";
+import { identifyLibLlvm } from "../toolchain/tool-identity.js";
 import { linkDevices, rehearseDeviceLinks } from "./device-links.js";
 import { planDeviceLinks, verifyInputsUnchanged } from "./device-plan.js";
 import { linkHost, rehearseHostLink } from "./host-link.js";
@@ -30,10 +31,11 @@ export async function link(request: LinkRequest): Promise<"linked" | "no-device-
   const notice = await wholeImageNotice(plan.groups, shop);
   if (notice) tell(request, "note", notice);
 
-  // The registration code does not depend on the images, so a first link compiles it beside them.
+  // A first link hashes libLLVM and compiles the registration code while clang says how to link the devices.
+  const hashing = identifyLibLlvm(shop.toolchain.clang, shop).catch(() => {});
   const linking = timeline.step("link the devices", () => linkDevices(request, plan, shop));
   const compiling = compileRegistration(command, plan, shop);
-  await allInOrder<unknown>([linking, compiling]);
+  await allInOrder<unknown>([linking, compiling, hashing]);
   const [images, templates] = [await linking, await compiling];
 
   const bundles = await timeline.step("bundle", () => bundleByKind(images, command, plan, shop));

@@ -8,19 +8,22 @@ import { NeedsWholeProgram } from "../system/errors.js";
 import { installation } from "../system/installation.js";
 import { type Child, readCaptured, type Surroundings, startChild, type Termination } from "../system/processes.js";
 
+/** These get no reply. */
 export type Step =
+  /** Parses text, for what follows. A target machine is kept for each name but the empty one. */
+  | { type: "load"; text: Uint8Array; machine: string; cpu: string; features: string; level: number }
+  | { type: "optimise"; internalise: readonly string[]; passes: string };
+
+export type Question =
   /** Prints bitcode as text. */
   | { type: "read"; bitcode: Uint8Array }
-  /** Parses text, for the steps below. A target machine is kept for each name but the empty one. */
-  | { type: "load"; text: Uint8Array; machine: string; cpu: string; features: string; level: number }
-  | { type: "optimise"; internalise: readonly string[]; passes: string }
   | { type: "print" }
   /** Ends the work on the module. */
   | { type: "emit"; assembly: boolean };
 
 export interface Reply {
-  readonly data?: Uint8Array;
-  /** Each ends in a NUL. */
+  readonly data: Uint8Array;
+  /** Since the last reply. Each ends in a NUL. */
   readonly warnings: string;
 }
 
@@ -46,9 +49,9 @@ const MAX_KEPT_JOB_SIZE = 8 << 20;
 export class CodeGenerator {
   private readonly child: Child;
   private readonly socket: Socket;
-  private readonly waiting: { resolve(reply: Reply): void; reject(error: unknown): void }[] = [];
+  private waiting: { resolve(reply: Reply): void; reject(error: unknown): void } | undefined;
   failure: NeedsWholeProgram | undefined;
-  largestStep = 0;
+  largestJob = 0;
 
   constructor(
     readonly kind: string,
@@ -78,24 +81,24 @@ export class CodeGenerator {
     }
     const decoder = new FrameDecoder(MAX_REPLY_SIZE);
     this.socket.on("data", (chunk) => {
-      for (const reply of decoder.push(chunk)) this.waiting.shift()?.resolve(reply as Reply);
+      for (const reply of decoder.push(chunk)) {
+        this.waiting?.resolve(reply as Reply);
+        this.waiting = undefined;
+      }
     });
     // How the process ended says more.
     this.socket.on("error", () => {});
     this.child.ended.then((termination) => this.onEnd(termination, errors));
   }
 
-  /** Steps may be sent ahead of the replies, which come in order. */
-  send(step: Step): Promise<Reply> {
+  /** One at a time. */
+  ask(steps: readonly Step[], question: Question): Promise<Reply> {
     return new Promise((resolve, reject) => {
       if (this.failure) throw this.failure;
-      const frame = encodeFrame(step);
-      this.largestStep = Math.max(this.largestStep, frame.length);
-      this.waiting.push({ resolve, reject });
-      // Steps that are sent together go in one system call.
-      this.socket.cork();
-      this.socket.write(frame);
-      process.nextTick(() => this.socket.uncork());
+      const frames = Buffer.concat([...steps, question].map(encodeFrame));
+      this.largestJob = Math.max(this.largestJob, frames.length);
+      this.waiting = { resolve, reject };
+      this.socket.write(frames);
     });
   }
 
@@ -112,7 +115,7 @@ export class CodeGenerator {
     this.socket.destroy();
     const message = `the code generator ${signal ? `died of signal ${signal}` : "failed"}${firstLine ? `: ${firstLine}` : ""}`;
     this.failure = new (OUTSIDE_SIGNALS.includes(signal) ? Killed : signal ? Crashed : NeedsWholeProgram)(message);
-    for (const { reject } of this.waiting.splice(0)) reject(this.failure);
+    this.waiting?.reject(this.failure);
   }
 }
 
@@ -144,7 +147,7 @@ export async function withCodeGenerator<T>(
     signal.addEventListener("abort", kill);
     try {
       const result = await work(generator);
-      if (generator.largestStep > MAX_KEPT_JOB_SIZE) kill();
+      if (generator.largestJob > MAX_KEPT_JOB_SIZE) kill();
       else idle.push(generator);
       while (idle.length > keep) idle.shift()?.kill();
       return result;

@@ -7,7 +7,7 @@ import { rangeOf } from "../images/range.js";
 import { readSymbols } from "../images/symbols.js";
 import { asBuffer } from "../system/bytes.js";
 import { required } from "../system/collections.js";
-import { type CodeGenerator, type Generation, type Reply, type Step, withCodeGenerator } from "./code-generator.js";
+import { type CodeGenerator, type Generation, type Question, type Step, withCodeGenerator } from "./code-generator.js";
 import { findIndirectRootsInPool } from "./ir/pointers.js";
 import type { CodeOptions } from "./options.js";
 import { canonicalPtx } from "./ptx.js";
@@ -82,11 +82,12 @@ async function generate(
   const { cpu, optimisationLevel, backEndLevel: level } = options;
   const features = options.features.join(",");
   const machine = asBuffer(text).includes(ALTERS_MACHINE) ? "" : JSON.stringify([target, cpu, features, level]);
-  const emit: Step = { type: "emit", assembly: ptxas !== undefined };
-  const replies: Reply[] = [];
-  const run = async (...steps: Step[]): Promise<Uint8Array> => {
-    replies.push(...(await Promise.all(steps.map((step) => generator.send(step)))));
-    return required(replies.at(-1)?.data);
+  const emit: Question = { type: "emit", assembly: ptxas !== undefined };
+  const warnings: string[] = [];
+  const ask = async (steps: readonly Step[], question: Question): Promise<Uint8Array> => {
+    const reply = await generator.ask(steps, question);
+    warnings.push(...reply.warnings.split("\0").filter(Boolean));
+    return reply.data;
   };
 
   const optimise: Step[] = [
@@ -95,17 +96,16 @@ async function generate(
     { type: "optimise", internalise: internalisedLate, passes: "elim-avail-extern,globaldce" },
   ];
   if (mayBeIndirect || keep) {
-    const optimised = await run(...optimise.splice(0), { type: "print" });
+    const optimised = await ask(optimise.splice(0), { type: "print" });
     const indirectRoots = mayBeIndirect ? await findIndirectRootsInPool(optimised, roots, kernels) : [];
     if (indirectRoots.length > 0) {
       // NVIDIA's back end remembers a module by its address until it has emitted it, so an empty one is emitted.
-      await run({ type: "optimise", internalise: [], passes: "internalize,globaldce" }, emit);
+      await ask([{ type: "optimise", internalise: [], passes: "internalize,globaldce" }], emit);
       return { indirectRoots };
     }
     keep?.("opt.ll", optimised);
   }
-  const code = await run(...optimise, emit);
-  const warnings = replies.flatMap((reply) => reply.warnings.split("\0").filter(Boolean));
+  const code = await ask(optimise, emit);
   return { code, warnings: warnings.map((warning) => `warning: ${warning.trimEnd()}\n`).join("") };
 }
 

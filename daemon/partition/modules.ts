@@ -3,8 +3,7 @@
 import { LRUCache } from "lru-cache";
 import { cacheKey } from "../cache/cache.js";
 import type { DeviceInput, Workshop } from "../device/workshop.js";
-import { readImageInPool } from "../inputs/extract.js";
-import { required } from "../system/collections.js";
+import { isQuickToRead, readImage, readImageInPool } from "../inputs/extract.js";
 import { NeedsWholeProgram } from "../system/errors.js";
 import { type Generation, withCodeGenerator } from "./code-generator.js";
 import { type ModuleSummary, readModuleInPool } from "./ir/module.js";
@@ -78,11 +77,11 @@ export class ModuleLoader {
   ): Promise<T> {
     const { shop, generation } = this;
     const print = async (): Promise<Uint8Array> => {
-      const bitcode = await readImageInPool({ digest, location });
+      const bitcode = await (isQuickToRead(location) ? readImage : readImageInPool)({ digest, location });
       const { data } = await withCodeGenerator(generation, shop, shop.settings.jobs, (generator) =>
-        generator.send({ type: "read", bitcode }),
+        generator.ask([], { type: "read", bitcode }),
       );
-      return required(data);
+      return data;
     };
     return shop.lane.run({ cost: READING_COST + location.size, memory: (50 << 20) + 60 * location.size }, async () => {
       try {

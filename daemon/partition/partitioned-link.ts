@@ -2,7 +2,6 @@
 
 import type { RecompiledReport } from "../../client/report.js";
 import { cacheKey } from "../cache/cache.js";
-import { digestOfFile } from "../cache/file-digests.js";
 import type { Dependencies } from "../device/dependencies.js";
 import type { DeviceCommand } from "../device/linker-command.js";
 import type { LinkedImage } from "../device/whole-program.js";
@@ -14,7 +13,7 @@ import { digestOf } from "../system/bytes.js";
 import { allInOrder, required } from "../system/collections.js";
 import { NeedsWholeProgram } from "../system/errors.js";
 import { nameOf } from "../targets/target.js";
-import { findLibLlvm } from "../toolchain/tool-identity.js";
+import { identifyLibLlvm } from "../toolchain/tool-identity.js";
 import { type Compiled, type Compiler, type KeepStage, taskOf } from "./compile.js";
 import { type Equipment, type Executor, equipmentOf } from "./executor.js";
 import { FinalLink } from "./final-link.js";
@@ -46,11 +45,10 @@ const MAX_QUICK_SIZE = 64 << 10;
 
 export async function findCompiler(command: DeviceCommand, shop: Workshop): Promise<Compiler> {
   const options = readCodeOptions(command, shop.toolchain);
-  const library = await findLibLlvm(shop.toolchain.clang, shop);
-  if (!library) throw new NeedsWholeProgram(`${shop.toolchain.clang} has no shared libLLVM`);
-  const { digest } = await digestOfFile(shop.cache, library);
+  const libLlvm = await identifyLibLlvm(shop.toolchain.clang, shop);
+  if (!libLlvm) throw new NeedsWholeProgram(`${shop.toolchain.clang} has no shared libLLVM`);
   return {
-    generation: { library, digest, llvmOptions: options.llvmOptions },
+    generation: { ...libLlvm, llvmOptions: options.llvmOptions },
     options,
     ptxas: command.cuda?.ptxas,
     shop,

@@ -43,6 +43,11 @@ export async function findLibLlvm(clang: string, context: ProbeContext): Promise
   return ["lib", "lib64"].map((folder) => `${dirname(dirname(clang))}/${folder}/${name}`).find(isFile);
 }
 
+export async function identifyLibLlvm(clang: string, context: ProbeContext): Promise<{ library: string; digest: string } | undefined> {
+  const library = await findLibLlvm(clang, context);
+  return library ? { library, digest: (await digestOfFile(context.cache, library)).digest } : undefined;
+}
+
 /** Changes whenever the tool's behaviour may, and is the same on another machine with the same tool. */
 export async function identifyTool(tool: string, context: ProbeContext): Promise<string[]> {
   if (!isFile(tool)) throw new UserError(`cannot find ${tool}`);

@@ -35,6 +35,8 @@ public:
     else if (type == "emit") emit(request.flag("assembly"), reply);
     if (type == "read" || type == "print") reply.bytes("data", message(llvm_.PrintModuleToString(module_)));
     if (has_failed_) throw std::runtime_error(diagnostics_);
+    // Their warnings go with the next reply. Waking the daemon for nothing would cost it a core's turn.
+    if (type == "load" || type == "optimise") return;
     reply.text("warnings", std::exchange(diagnostics_, "")).send(STDIN_FILENO);
     // After the reply, so that nobody waits for it. The context owns the module.
     if (type == "read" || type == "emit") context_.reset();
