@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { releasePackerBuffer } from "../../client/framing.js";
 import { Cache } from "../cache/cache.js";
 import { releaseCodeGenerators } from "../partition/code-generator.js";
@@ -10,6 +11,7 @@ import { log } from "../system/log.js";
 import { returnMemory } from "../system/memory.js";
 import { restartPool } from "../system/pool.js";
 import { Scheduler } from "../system/scheduler.js";
+import { releaseSparePages } from "../system/spare-pages.js";
 import type { Counter } from "./tally.js";
 
 const LAST_UPLOADS_MS = 10_000;
@@ -32,7 +34,10 @@ export class Services {
 
   /** For bookkeeping that no link should wait for. Chores run one after another. */
   later(chore: () => Promise<void>): void {
-    this.chores = this.chores.then(chore).catch((error) => log(`a chore failed: ${error?.stack}`));
+    this.chores = this.chores
+      .then(() => nextTurn())
+      .then(chore)
+      .catch((error) => log(`a chore failed: ${error?.stack}`));
   }
 
   /** Resolves once the chores are done and the cache is on disk. */
@@ -69,6 +74,7 @@ export class Services {
 
   /** After a longer while. */
   async rest(isStillIdle: () => boolean): Promise<void> {
+    releaseSparePages();
     await Promise.all([releaseCodeGenerators(), dismissWaitingLinkers()]);
     await this.tidy(isStillIdle);
   }

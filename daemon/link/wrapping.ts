@@ -4,7 +4,8 @@ import type { Workshop } from "../device/workshop.js";
 import { hasOption } from "../inputs/linker-line.js";
 import { allInOrder, required, unique } from "../system/collections.js";
 import { blaming, UserError } from "../system/errors.js";
-import { writeOutput, writePieces } from "../system/files.js";
+import { writeOutput } from "../system/files.js";
+import { writeOnSparePages } from "../system/spare-pages.js";
 import { compareTargets } from "../targets/target.js";
 import { type Bundle, bundleImages, type FinishedImage } from "../wrap/bundles.js";
 import type { WrappedKind } from "../wrap/registration-source.js";
@@ -84,7 +85,7 @@ export function writeWrappers(
   return bundles.map((bundle, index) => {
     const pieces = wrapBundle(required(templates[index]), bundle, { isRelocatable, bundleSymbols });
     const path = `${folder}/${bundle.kind}.wrapper.o`;
-    blaming(`cannot write ${path}`, () => writePieces(path, pieces));
+    blaming(`cannot write ${path}`, () => writeOnSparePages(path, pieces));
     shop.keep?.(`${bundle.kind}.wrapper.o`, pieces);
     return path;
   });

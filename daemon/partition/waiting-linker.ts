@@ -1,14 +1,15 @@
 /**
  * lld takes twice as long to load as to link a GPU image from its partitions. So one is started
  * early, with a pipe for its first input. It waits there until the pipe is closed, takes that for an
- * empty linker script, and goes on to files in memory that have been filled meanwhile.
+ * empty linker script, and goes on to a file in memory that has been filled meanwhile.
  */
 
-import { closeSync, fstatSync, readFileSync, readlinkSync } from "node:fs";
+import { closeSync, fstatSync, readlinkSync } from "node:fs";
 import { withFiles } from "../device/linker-command.js";
 import { addon } from "../system/addon.js";
 import { writePieces } from "../system/files.js";
-import { type Child, type Surroundings, startChild, succeeded } from "../system/processes.js";
+import { type Child, type Surroundings, startChild } from "../system/processes.js";
+import { receiveImage } from "./image-receiver.js";
 
 export interface LinkerRequest {
   /** It names no file but the linker, so the folder does not matter. */
@@ -33,21 +34,22 @@ class WaitingLinker {
   readonly kind: string;
   private readonly child: Child;
   private readonly gate: number;
-  private readonly files = { archive: addon.memoryFile(), image: addon.memoryFile(), messages: addon.memoryFile() };
+  private readonly output: number;
+  private readonly files = { archive: addon.memoryFile(), messages: addon.memoryFile() };
 
   constructor(request: LinkerRequest) {
-    const { archive, image, messages } = this.files;
-    const [theirs, ours] = addon.pipe();
+    const { archive, messages } = this.files;
+    const [[theirGate, gate], [output, theirOutput]] = [addon.pipe(), addon.socketPair()];
     const argv = withFiles(request.argv, ["/proc/self/fd/0", "--whole-archive", pathOf(archive)], "-");
     const env = Object.fromEntries(VARIABLES.map((name) => [name, request.env[name]]));
-    [this.kind, this.gate] = [kindOf(request), ours];
+    [this.kind, this.gate, this.output] = [kindOf(request), gate, output];
     try {
-      this.child = startChild(argv, { cwd: "/", env }, [theirs, image, messages]);
+      this.child = startChild(argv, { cwd: "/", env }, [theirGate, theirOutput, messages]);
     } catch (error) {
-      for (const fd of [ours, ...Object.values(this.files)]) closeSync(fd);
+      for (const fd of [gate, output, archive, messages]) closeSync(fd);
       throw error;
     } finally {
-      closeSync(theirs);
+      for (const fd of [theirGate, theirOutput]) closeSync(fd);
     }
   }
 
@@ -59,17 +61,17 @@ class WaitingLinker {
     }
     closeSync(this.gate);
     signal.addEventListener("abort", this.child.kill);
-    const isClean = succeeded(await this.child.ended) && fstatSync(this.files.messages).size === 0;
+    const image = await receiveImage(this.output);
     signal.removeEventListener("abort", this.child.kill);
-    const image = isClean ? readFileSync(pathOf(this.files.image)) : undefined;
+    const isClean = fstatSync(this.files.messages).size === 0;
     for (const fd of Object.values(this.files)) closeSync(fd);
-    return image;
+    return isClean ? image : undefined;
   }
 
   async dismiss(): Promise<void> {
     this.child.kill();
     await this.child.ended;
-    for (const fd of [this.gate, ...Object.values(this.files)]) closeSync(fd);
+    for (const fd of [this.gate, this.output, ...Object.values(this.files)]) closeSync(fd);
   }
 }
 

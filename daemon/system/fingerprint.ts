@@ -42,6 +42,10 @@ function settlingTime(path: string, status: fs.Stats): number {
   });
 }
 
+export function isOnLocalDisk(path: string): boolean {
+  return settlingTime(path, fs.statSync(path)) === LOCAL_SETTLING_MS;
+}
+
 function stateOf(status: Pick<fs.Stats, "dev" | "ino" | "size" | "mtimeMs" | "ctimeMs"> | undefined): string {
   return status ? `${status.dev}:${status.ino}:${status.size}:${status.mtimeMs}:${status.ctimeMs}` : "absent";
 }

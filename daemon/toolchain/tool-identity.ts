@@ -43,7 +43,10 @@ export async function findLibLlvm(clang: string, context: ProbeContext): Promise
   return ["lib", "lib64"].map((folder) => `${dirname(dirname(clang))}/${folder}/${name}`).find(isFile);
 }
 
-export async function identifyLibLlvm(clang: string, context: ProbeContext): Promise<{ library: string; digest: string } | undefined> {
+export async function identifyLibLlvm(
+  clang: string,
+  context: ProbeContext,
+): Promise<{ library: string; digest: string } | undefined> {
   const library = await findLibLlvm(clang, context);
   return library ? { library, digest: (await digestOfFile(context.cache, library)).digest } : undefined;
 }

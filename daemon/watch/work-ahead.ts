@@ -21,6 +21,11 @@ const REWATCH_DELAY_MS = 300;
 const PAUSE_GROWTH = 1.1;
 const LONGEST_PAUSE_MS = 2_000;
 
+function spareCoresFor({ env }: KnownLink, meter: LoadMeter): number {
+  const { watch, jobs } = readSettings(env);
+  return watch === "eager" ? jobs : meter.measure().spareCores;
+}
+
 export class WorkAhead {
   /** By output, oldest first. */
   private readonly links: Map<string, KnownLink>;
@@ -32,8 +37,8 @@ export class WorkAhead {
   private rewatching: Promise<void> = Promise.resolve();
   private rewatchTimer: NodeJS.Timeout | undefined;
   private guess: { attempt: Guess; ended: Promise<unknown> } | undefined;
-  /** A reading covers the time since the last, which for the first object of a build is the time before it. */
-  private readonly meter = new LoadMeter();
+  /** Each reading covers the time since the last object was written, or the last link ended. */
+  private readonly eventMeter = new LoadMeter();
   private isWorking = false;
   private isClosed = false;
   private activeLinkCount = 0;
@@ -69,7 +74,7 @@ export class WorkAhead {
     } finally {
       this.activeLinkCount--;
       // A link uses every core, which says nothing of the build around it.
-      this.meter.measure();
+      this.eventMeter.measure();
       this.work();
     }
   }
@@ -144,7 +149,10 @@ export class WorkAhead {
     const paths = new Set([...this.links.values()].flatMap(({ inputs }) => inputs));
     if (paths.size === this.watched.size && [...paths].every((path) => this.watched.has(path))) return;
     await this.watcher?.close();
-    const onEvent = (path: string): void => this.suspect((link) => link.inputs.includes(path));
+    const onEvent = (path: string): void => {
+      this.suspect((link) => link.inputs.includes(path));
+      this.planAtOnce();
+    };
     this.watcher = paths.size > 0 ? await watchPaths([...paths], { ignoreInitial: true }, onEvent) : undefined;
     this.watched = paths;
     // For what happened while nobody watched.
@@ -163,36 +171,34 @@ export class WorkAhead {
   private async work(): Promise<void> {
     if (this.isWorking || !this.mayGuess) return;
     this.isWorking = true;
-    await this.planAtOnce();
+    const meter = new LoadMeter();
     let [cores, pause] = [0, MEASURE_MS];
     while (this.mayGuess) {
       const link = required(this.suspects.values().next().value);
       if (!this.isCurrent(link)) {
         this.suspects.delete(link);
+      } else if (this.guess) {
+        await this.guess.ended;
       } else if (cores > 0) {
         pause = MEASURE_MS;
         cores = await this.compileAhead(link, cores);
       } else {
         // The first pause also lets a link that follows its last object at once come first.
-        this.meter.measure();
+        meter.measure();
         await sleep(pause);
-        cores = this.spareCoresFor(link);
+        cores = spareCoresFor(link, meter);
         pause = Math.min(PAUSE_GROWTH * pause, LONGEST_PAUSE_MS);
       }
     }
     this.isWorking = false;
   }
 
-  private spareCoresFor({ env }: KnownLink): number {
-    const { watch, jobs } = readSettings(env);
-    return watch === "eager" ? jobs : this.meter.measure().spareCores;
-  }
-
   /** A link that follows its last object at once needs some 30 ms to reach us, which is time enough to read and plan. */
-  private async planAtOnce(): Promise<void> {
+  private planAtOnce(): void {
+    if (!this.mayGuess || this.guess) return;
     const link = [...this.links.values()].findLast((known) => this.suspects.has(known));
-    const cores = link ? this.spareCoresFor(link) : 0;
-    if (link && cores > 0) await this.attempt(link, "plan", cores);
+    const cores = link ? spareCoresFor(link, this.eventMeter) : 0;
+    if (link && cores > 0 && link.inputs.every(isFile)) this.attempt(link, "plan", cores);
   }
 
   /** Resolves to the cores that the next guess may start on. */
