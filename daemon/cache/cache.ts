@@ -2,9 +2,10 @@ import { once } from "node:events";
 import { LRUCache } from "lru-cache";
 import { Packr } from "msgpackr/pack";
 import { digestOf } from "../system/bytes.js";
+import { isOnLocalDisk } from "../system/fingerprint.js";
 import { installation } from "../system/installation.js";
 import { log } from "../system/log.js";
-import { disk, type StoredEntry } from "./disk.js";
+import { disk, hasEntry, type StoredEntry } from "./disk.js";
 import { Statistics } from "./statistics.js";
 
 export interface Obtained<T> {
@@ -46,6 +47,8 @@ export class Cache {
   private readonly memory = new LRUCache<string, Remembered>({ maxSize: MEMORY_SIZE });
   private readonly inFlight = new Map<string, { work: Promise<Obtained<unknown>>; signal: AbortSignal }>();
   private wanted: { keys: string[]; payloads: Promise<(Uint8Array | undefined)[]> } | undefined;
+  /** Unknown while there is no folder. */
+  private isLocal: boolean | undefined;
   private unwritten: StoredEntry[] = [];
   private unmarked: string[] = [];
   private writeTimer: NodeJS.Timeout | undefined;
@@ -74,7 +77,7 @@ export class Cache {
 
   /** Looks on disk alone, for an entry that another process may have replaced. */
   async load<T>(key: string): Promise<T | undefined> {
-    const payload = this.folder ? await this.read(key) : undefined;
+    const payload = this.mayBeOnDisk(key) ? await this.read(key) : undefined;
     if (!payload) return undefined;
     const value: T = codec.unpack(payload);
     this.memory.set(key, { value, markedAt: Date.now() }, { size: payload.length });
@@ -173,6 +176,12 @@ export class Cache {
     const value = await compute();
     store(value);
     return { value, isReused: false };
+  }
+
+  /** A miss costs far less here than in the pool, unless a file server has to be asked. */
+  private mayBeOnDisk(key: string): boolean {
+    this.isLocal ??= isOnLocalDisk(this.folder);
+    return this.isLocal === false || (this.isLocal === true && hasEntry(this.folder, key));
   }
 
   /** Keys that are asked for together go to the pool together. */

@@ -52,6 +52,10 @@ function touch(path: string): void {
   attempt(() => fs.utimesSync(path, new Date(), new Date()));
 }
 
+export function hasEntry(folder: string, key: string): boolean {
+  return statIfAny(pathOf(folder, key)) !== undefined;
+}
+
 export function readEntries(folder: string, keys: string[]): (Uint8Array | undefined)[] {
   return keys.map((key) => {
     const path = pathOf(folder, key);

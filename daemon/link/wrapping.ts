@@ -85,7 +85,7 @@ export function writeWrappers(
   return bundles.map((bundle, index) => {
     const pieces = wrapBundle(required(templates[index]), bundle, { isRelocatable, bundleSymbols });
     const path = `${folder}/${bundle.kind}.wrapper.o`;
-    blaming(`cannot write ${path}`, () => writeOnSparePages(path, pieces));
+    blaming(`cannot write ${path}`, () => writeOnSparePages(bundle.kind, path, pieces));
     shop.keep?.(`${bundle.kind}.wrapper.o`, pieces);
     return path;
   });

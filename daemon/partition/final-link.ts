@@ -34,6 +34,7 @@ export class FinalLink {
   private readonly early: LinkerRequest | undefined;
 
   constructor(
+    private readonly target: string,
     private readonly inputs: readonly DeviceInput[],
     private readonly command: DeviceCommand,
     { toolIdentities }: Dependencies,
@@ -64,7 +65,8 @@ export class FinalLink {
   }
 
   private async runEarlyLinker(objects: readonly Pieces[]): Promise<LinkedImage | undefined> {
-    const bytes = this.early && (await linkAtOnce(this.early, writeWholeArchive(objects), this.shop.signal));
+    const bytes =
+      this.early && (await linkAtOnce(this.early, this.target, writeWholeArchive(objects), this.shop.signal));
     if (!bytes) return undefined;
     this.shop.echo(withFiles(this.argv, ["<partitions>"], "<image>"));
     setTimeout(() => this.prepare(), RESTOCK_DELAY_MS).unref();

@@ -91,7 +91,7 @@ export class PartitionedLink {
     this.shop = shop;
     this.target = nameOf(group.target);
     this.loader = new ModuleLoader(generation, shop);
-    this.finalLink = new FinalLink(inputs, command, dependencies, shop);
+    this.finalLink = new FinalLink(this.target, inputs, command, dependencies, shop);
     this.equipment = equipmentOf(dependencies);
     const assembler = ptxas && [this.equipment.ptxasIdentity, ptxas.slice(1), shop.env.PTXAS_FLAGS];
     const optionFiles = this.equipment.files.map(({ digest }) => digest);

@@ -7,8 +7,8 @@
 import { closeSync, fstatSync, readlinkSync } from "node:fs";
 import { withFiles } from "../device/linker-command.js";
 import { addon } from "../system/addon.js";
-import { writePieces } from "../system/files.js";
 import { type Child, type Surroundings, startChild } from "../system/processes.js";
+import { writeOnSparePages } from "../system/spare-pages.js";
 import { receiveImage } from "./image-receiver.js";
 
 export interface LinkerRequest {
@@ -53,9 +53,9 @@ class WaitingLinker {
     }
   }
 
-  async link(archive: readonly Uint8Array[], signal: AbortSignal): Promise<Buffer | undefined> {
+  async link(target: string, archive: readonly Uint8Array[], signal: AbortSignal): Promise<Buffer | undefined> {
     try {
-      writePieces(pathOf(this.files.archive), archive);
+      writeOnSparePages(target, pathOf(this.files.archive), archive);
     } catch {
       this.child.kill();
     }
@@ -88,13 +88,14 @@ export function startWaitingLinker(request: LinkerRequest, most: number): void {
 /** Gives nothing if the linker failed or had something to say, which an ordinary run then tells in the user's terms. */
 export function linkAtOnce(
   request: LinkerRequest,
+  target: string,
   archive: readonly Uint8Array[],
   signal: AbortSignal,
 ): Promise<Buffer | undefined> {
   const kind = kindOf(request);
   const linker = waiting.find((candidate) => candidate.kind === kind) ?? new WaitingLinker(request);
   waiting = waiting.filter((other) => other !== linker);
-  return linker.link(archive, signal);
+  return linker.link(target, archive, signal);
 }
 
 export async function dismissWaitingLinkers(): Promise<void> {

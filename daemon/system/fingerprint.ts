@@ -42,8 +42,10 @@ function settlingTime(path: string, status: fs.Stats): number {
   });
 }
 
-export function isOnLocalDisk(path: string): boolean {
-  return settlingTime(path, fs.statSync(path)) === LOCAL_SETTLING_MS;
+/** Nothing for a path that does not exist. */
+export function isOnLocalDisk(path: string): boolean | undefined {
+  const status = statIfAny(path);
+  return status && settlingTime(path, status) === LOCAL_SETTLING_MS;
 }
 
 function stateOf(status: Pick<fs.Stats, "dev" | "ino" | "size" | "mtimeMs" | "ctimeMs"> | undefined): string {

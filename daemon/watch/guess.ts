@@ -111,7 +111,11 @@ export class Guess {
     const plan = await planDeviceLinks(request);
     // As many code generators are kept as there are jobs, and the idle ones must not push out the links' own.
     const roomy = { ...settings, jobs: 2 * settings.jobs };
-    const shop = { ...(await openWorkshop(request)), lane, settings: roomy, isIdle: this.goal === "compile" };
+    const shop = {
+      ...(await openWorkshop(request)),
+      lane,
+      ...(this.goal === "compile" && { settings: roomy, isIdle: true }),
+    };
     await Promise.allSettled(plan.groups.map((group) => this.compileTarget(group, request, plan, shop)));
   }
 

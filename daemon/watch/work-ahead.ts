@@ -198,7 +198,8 @@ export class WorkAhead {
     if (!this.mayGuess || this.guess) return;
     const link = [...this.links.values()].findLast((known) => this.suspects.has(known));
     const cores = link ? spareCoresFor(link, this.eventMeter) : 0;
-    if (link && cores > 0 && link.inputs.every(isFile)) this.attempt(link, "plan", cores);
+    // Reading a module is half waiting for other threads.
+    if (link && cores > 0 && link.inputs.every(isFile)) this.attempt(link, "plan", cores + 1);
   }
 
   /** Resolves to the cores that the next guess may start on. */
