@@ -205,6 +205,26 @@ describe.each(AMD)("$name", (vendor) => {
     expect([...new Set(code.match(/0x(\d)\1{7}/g))].sort()).toEqual(["0x22222222", "0x33333333"]);
   });
 
+  test("dynamic shared memory has the strictest alignment that any file declares", async () => {
+    const program = await GpuProgram.of(vendor, {
+      "a.cpp": `extern __shared__ __attribute__((aligned(64))) char dynamic[];
+        __device__ unsigned word(unsigned v) { return ((volatile unsigned *)dynamic)[v]; }`,
+      "b.cpp": `extern __shared__ char dynamic[]; __device__ unsigned word(unsigned);
+        ${kernel("k_use", "__shared__ volatile char odd[3]; odd[v] = 1; dynamic[v] = 2; v = word(v)")}`,
+    });
+    const { resources, stockResources } = await program.linkAndCompare();
+    expect([resources, stockResources].map((all) => all.get("k_use")?.sharedMemory)).toEqual([64, 64]);
+  });
+
+  test("a variable that is named like a part of an OpenMP kernel is an ordinary one", async () => {
+    const program = await GpuProgram.of(vendor, {
+      "a.cpp": `static __device__ unsigned staged(unsigned v) { __shared__ volatile unsigned tile[256]; return tile[v]; }
+        __device__ unsigned (*k_plain_exec_mode)(unsigned) = staged;
+        ${kernel("k_plain")} ${kernel("k_call", "v = k_plain_exec_mode(v)")}`,
+    });
+    expect((await program.linkAndCompare()).resources.get("k_call")?.sharedMemory).toBe(1024);
+  });
+
   test("a managed variable exists once, with its pointer", async () => {
     const use = "extern __managed__ unsigned pooled;\n";
     const program = await GpuProgram.of(vendor, {
@@ -229,6 +249,33 @@ describe.each(NVIDIA)("$name", (vendor) => {
     const { target, image } = await program.linkAndCompare();
     expect(target.partitionCount).toBeGreaterThan(2);
     expect(sectionsOf(image).find(({ name }) => name === ".nv.constant3")?.size).toBe(40_000);
+  });
+
+  test("a library may leave it to the back end to say which GPU it is for", async () => {
+    const program = await GpuProgram.of(vendor, {
+      "a.cpp": `__device__ unsigned arch();\n${kernel("k_a", "v += arch()")} ${kernel("k_b", "v *= arch()")}`,
+    });
+    program.write({ "library.cpp": '__device__ unsigned arch() { return __nvvm_reflect("__CUDA_ARCH"); }' });
+    await program.compile([...program.language.compile, "-Xclang -disable-llvm-passes"], "library.cpp");
+    program.inputs.push("library.o");
+    expect((await program.linkAndCompare()).target.partitionCount).toBeGreaterThan(1);
+  });
+
+  test("a kernel that calls a cubin by way of a constant table shares its memory with the cubin's callees", async () => {
+    const program = await GpuProgram.of(vendor, {
+      "tile.cpp": `__device__ unsigned from_cubin(unsigned);
+        __device__ __attribute__((noinline)) unsigned swap(unsigned v) {
+          __shared__ volatile unsigned tile[256]; unsigned old = tile[v % 256]; tile[THREAD_INDEX] = v; return old; }
+        __device__ unsigned pick(int i, unsigned v) {
+          static unsigned (*const table[])(unsigned) = {from_cubin, swap}; return table[i](v); }`,
+      "use.cpp": `__device__ unsigned swap(unsigned), pick(int, unsigned);\n${kernel("k_calls", "v = pick(0, swap(v))")}`,
+    });
+    program.write({
+      "cubin.cpp": "__device__ unsigned swap(unsigned); __device__ unsigned from_cubin(unsigned v) { return swap(v); }",
+    });
+    await program.compile([...program.language.compile, "-fno-offload-lto"], "cubin.cpp");
+    program.inputs.push("cubin.o");
+    expect((await program.linkAndCompare()).resources.get("k_calls")?.sharedMemory).toBe(1024);
   });
 
   test("printf's formats survive", async () => {

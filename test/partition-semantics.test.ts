@@ -79,3 +79,46 @@ test.each(["-O0", "-O2"])("an address is the same in every partition, however it
   await project.linkStock(...link, "-fuse-ld=lld main.o -o stock");
   expect([await project.run("./app"), await project.run("./stock")]).toEqual(["11111", "11111"]);
 });
+
+/** Links `library`, which is all for the device, with a main function that has `body`. */
+async function linkAndRun(library: string, declarations: string, body: string, flags = "") {
+  const declared = (text: string) => `#pragma omp declare target\n${text}\n#pragma omp end declare target\n`;
+  const project = new Project(22, {
+    "library.cpp": declared(library),
+    "main.cpp": `extern "C" int printf(const char *, ...);\n${declared(declarations)}
+      int main(int count, char **) { int v = count;\n${body}\nprintf("%d", v); }`,
+  });
+  const { compile, link } = hostOpenMp(`-O2 -foffload-lto ${flags}`);
+  const inputs = await project.compile(compile, "main.cpp", "library.cpp");
+  const [target] = (await project.link(...link, inputs, "-fuse-ld=lld -o app")).targets;
+  await project.linkStock(...link, inputs, "-fuse-ld=lld -o stock");
+  return { ...target, outputs: [await project.run("./app"), await project.run("./stock")] };
+}
+
+const onDevice = (statement: string) =>
+  `#pragma omp target map(tofrom : v)\n{ ${statement}; asm volatile("// ${"weighs much ".repeat(2000)}"); }\n`;
+
+test("a call that the back end makes reaches the program's own hidden function", async () => {
+  const library = 'extern "C" double fmod(double, double) { return 42; }';
+  const body = onDevice("v = __builtin_fmod(v * 7.5, 2)");
+  expect(await linkAndRun(library, "", body, "-fvisibility=hidden -fno-math-errno")).toMatchObject({
+    mode: "partitioned",
+    outputs: ["42", "42"],
+  });
+});
+
+test("a function that another file declares as an array has one address", async () => {
+  const declarations = 'extern "C" char entry[]; static char *volatile kept;';
+  const body = onDevice("kept = entry") + onDevice("v = kept == entry");
+  expect(await linkAndRun('extern "C" int entry() { return 1; }', declarations, body)).toMatchObject({
+    mode: "partitioned",
+    outputs: ["1", "1"],
+  });
+});
+
+test("functions that are put in .init_array by hand run in their order", async () => {
+  const step = (n: number) => `static void step${n}() { trail = trail * 10 + ${n}; }
+    __attribute__((used, section(".init_array"))) static void (*entry${n})() = step${n};\n`;
+  const library = `int trail;\n${[1, 2, 3, 4, 5].map(step).join("")}`;
+  expect((await linkAndRun(library, "extern int trail;", onDevice("v = trail"))).outputs).toEqual(["12345", "12345"]);
+});

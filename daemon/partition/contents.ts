@@ -34,6 +34,7 @@ function formOfVariable(node: Node, { family }: Pick<Program, "family">, isShare
   const { isConstant, unnamedAddress, addressSpace, section, keptBy, linkage, definition } = node.entity;
   const size = definition?.size ?? 0;
   if (node.kernel) return "declaration";
+  if (node.entity.isReadByBackEnd) return "copy";
   // Shared memory belongs to one launch of one kernel.
   if (isSharedMemory(node, family)) return node.isExported ? "declaration" : "copy";
   // No other partition's object refers to it, or it would be among this one's roots.

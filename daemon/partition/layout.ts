@@ -30,12 +30,12 @@ function isCode({ entity }: Node): boolean {
   return entity.kind !== "variable" && entity.kind !== "debug-info";
 }
 
-/** The nodes from which one of `seeds` can be reached without passing through a variable or a kernel. */
-function callersOf(seeds: readonly Node[], program: Program): Set<Node> {
+/** The nodes from which one of `seeds` can be reached by way of nodes that pass `isLink`, and of no kernel. */
+function callersOf(seeds: readonly Node[], program: Program, isLink: (node: Node) => boolean): Set<Node> {
   const callers = new Set(seeds);
   if (callers.size === 0) return callers;
   const users = new Map(program.live.map((node): [Node, Node[]] => [node, []]));
-  for (const node of program.live.filter(isCode)) for (const used of node.uses) users.get(used)?.push(node);
+  for (const node of program.live.filter(isLink)) for (const used of node.uses) users.get(used)?.push(node);
   // The set grows on the way.
   for (const node of callers) {
     if (node.entity.kind !== "kernel") for (const user of required(users.get(node))) callers.add(user);
@@ -50,10 +50,12 @@ function findBoundCode(program: Program, isOptimised: boolean): Set<Node> {
   // Compiling such a kernel only to find that its pointers are still there would be a waste.
   const staysIndirect = (node: Node): boolean =>
     isCode(node) && node.isIndirect && (!isOptimised || node.entity.isNeverOptimised);
-  return callersOf(
-    program.live.filter((node) => meetsMachineCode(node) || staysIndirect(node)),
-    program,
-  );
+  // The optimiser makes direct calls from the entries of a constant table, such as a vtable.
+  const mayBeFolded = (node: Node): boolean => isCode(node) || node.entity.isConstant;
+  return new Set([
+    ...callersOf(program.live.filter(meetsMachineCode), program, mayBeFolded),
+    ...callersOf(program.live.filter(staysIndirect), program, isCode),
+  ]);
 }
 
 async function layOut(

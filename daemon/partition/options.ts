@@ -25,7 +25,7 @@ const HARMLESS = new Set(
 const HARMLESS_FOR_PLUGIN =
   /^(thinlto|(jobs|lto-partitions|cache-dir|cache-policy)=.*|-(function|data)-sections(=1)?|-amdgpu-internalize-symbols)$/;
 /** A report on the whole program, or an assumption that the optimiser sees all of it. */
-const NEEDS_ALL_CODE = /closed-world|remarks|^--?(print|debug|stats|time-passes|opt-bisect)/;
+const NEEDS_ALL_CODE = /closed-world|hipstdpar|remarks|^--?(print|debug|stats|time-passes|opt-bisect)/;
 
 function applyLlvmOption(value: string, options: CodeOptions): boolean {
   const [, features] = /^--?mattr=(.*)/.exec(value) ?? [];

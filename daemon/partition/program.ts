@@ -103,12 +103,25 @@ function isSameCommon(a: Entity | undefined, b: Entity | undefined): boolean {
   return a?.linkage === b?.linkage && a?.definition?.digest === b?.definition?.digest;
 }
 
+/** Of two declarations of one variable. Dynamic shared memory gets its alignment from nothing else. */
+function isStricter(a: Entity, b: Entity): boolean {
+  if (a.kind !== b.kind) return false;
+  return a.isConstant === b.isConstant ? a.alignment > b.alignment : b.isConstant;
+}
+
+/** A back end makes calls of C's functions, such as `memcpy` or `fmod`, that no IR shows. Only a host's does. */
+function mayBeLibraryFunction({ kind, name }: Entity, family: Family): boolean {
+  return family === "host" && kind !== "variable" && !name.startsWith("_Z");
+}
+
 class Resolution {
   readonly modules: Node[][] = [];
   private readonly winners = new Map<string, Winner>();
   private readonly comdats = new Map<string, number>();
   /** Bodies that may be inlined, of functions whose definition is elsewhere. */
   private readonly borrowed = new Map<string, Node>();
+  /** For each variable, the declaration that suits all who use it. */
+  private readonly declared = new Map<string, Node>();
 
   addModule(summary: ModuleSummary, label: string): void {
     const input = this.modules.length;
@@ -116,7 +129,10 @@ class Resolution {
     this.modules.push(nodes);
     for (const node of nodes) {
       const { name, linkage, comdat, definition } = node.entity;
-      if (!definition) continue;
+      if (!definition) {
+        this.declare(node);
+        continue;
+      }
       if (comdat && !this.comdats.has(comdat)) this.comdats.set(comdat, input);
       if (isLocal(node.entity)) node.isDefined = true;
       else if (linkage === "available_externally") this.borrowed.set(name, this.borrowed.get(name) ?? node);
@@ -140,8 +156,17 @@ class Resolution {
     if (isLocal(node.entity)) return node;
     const winner = this.winners.get(node.entity.name);
     if (winner?.node) return winner.node;
-    node.isDefinedByMachineCode = winner !== undefined;
-    return (!winner && this.borrowed.get(node.entity.name)) || node;
+    const other = this.declared.get(node.entity.name);
+    const declaration = other && isStricter(other.entity, node.entity) ? other : node;
+    declaration.isDefinedByMachineCode = winner !== undefined;
+    return (!winner && this.borrowed.get(node.entity.name)) || declaration;
+  }
+
+  private declare(node: Node): void {
+    const { kind, name, linkage } = node.entity;
+    if (kind !== "variable" || linkage === "extern_weak") return;
+    const present = this.declared.get(name);
+    if (!present || isStricter(node.entity, present.entity)) this.declared.set(name, node);
   }
 
   private offer(name: string, candidate: Winner): void {
@@ -166,19 +191,21 @@ function findRoots(resolution: Resolution, inputs: readonly ProgramInput[], fami
     // An ELF linker takes the narrowest visibility that any mention has. NVIDIA's looks at the definition.
     if (node.isHidden && family !== "nvptx") target.isHidden = true;
     if (node.entity.keptBy || node.entity.kind === "debug-info") kept.add(target);
-    if (node.entity.definition && !isLocal(node.entity) && !isOmittable(node.entity)) target.isExported = true;
+    if (!node.entity.definition || isLocal(node.entity)) continue;
+    if (!isOmittable(node.entity)) target.isExported = true;
+    if (mayBeLibraryFunction(node.entity, family)) kept.add(target);
   }
   for (const { name } of inputs.flatMap((input) => ("symbols" in input ? input.symbols : []))) {
     const node = resolution.definitionOf(name);
     if (node) node.isUsedByMachineCode = true;
   }
   return nodes.filter((node) => {
-    const { kind, name, section } = node.entity;
+    const { kind, name, section, linkage } = node.entity;
     const isOffered =
       (node.isExported || kind === "kernel" || /^\w+$/.test(section)) && !node.isHidden && !isLocal(node.entity);
     node.isExported = node.isDefined && (node.isUsedByMachineCode || (isOffered && !isSharedMemory(node, family)));
     const kernel =
-      node.isDefined && kind === "variable" && COMPANION.test(name)
+      node.isDefined && kind === "variable" && linkage.startsWith("weak") && COMPANION.test(name)
         ? resolution.definitionOf(name.replace(COMPANION, ""))
         : undefined;
     if (kernel?.entity.kind === "kernel") {
@@ -196,12 +223,18 @@ export function isBorrowed(node: Node): boolean {
   return node.entity.linkage === "available_externally" && !node.isDefinedByMachineCode;
 }
 
+function isCopiedCode({ isDefined, entity: { kind } }: Node): boolean {
+  return isDefined && (kind === "function" || kind === "alias");
+}
+
 /** Fills in `uses` and `isIndirect` for all that `starts` reach. */
 function connect(starts: readonly Node[], resolution: Resolution): Node[] {
   const live = new Set(starts);
   // The set grows on the way.
   for (const node of live) {
     const { definition, callsIndirectly, addressed, kind, name } = node.entity;
+    if (kind === "alias" && !node.isDefined)
+      throw new NeedsWholeProgram(`${name} is an alias that another file replaces`);
     if (!definition || !(node.isDefined || isBorrowed(node))) continue;
     const siblings = required(resolution.modules[node.input]);
     const resolve = (index: number): Node =>
@@ -209,8 +242,7 @@ function connect(starts: readonly Node[], resolution: Resolution): Node[] {
     node.uses = definition.symbols.map(resolve);
     if (name === KERNEL_START)
       node.uses = node.uses.concat(ADDED_BY_OPENMP_PASS.flatMap((callee) => resolution.definitionOf(callee) ?? []));
-    node.isIndirect =
-      callsIndirectly || addressed.map(resolve).some((used) => used.isDefined && used.entity.kind !== "kernel");
+    node.isIndirect = callsIndirectly || addressed.map(resolve).some(isCopiedCode);
     // Two names for one variable would look like two variables to a partition that has neither.
     const isPlainAlias =
       node.uses.length === 2 &&

@@ -17,10 +17,11 @@ export interface GlobalFacts extends Linkage {
   readonly kind: "function" | "kernel" | "variable" | "alias" | "debug-info";
   readonly comdat: string;
   readonly unnamedAddress: "" | "local" | "global";
-  /** These three are a variable's. */
+  /** These four are a variable's. */
   readonly isConstant: boolean;
   readonly addressSpace: number;
   readonly section: string;
+  readonly alignment: number;
 }
 
 export interface Global {
@@ -89,6 +90,7 @@ function parseFunction(text: string): Global {
         isConstant: false,
         addressSpace: 0,
         section: "",
+        alignment: 0,
       },
     },
     definition: isDefined
@@ -129,6 +131,7 @@ function parseVariable(text: string): Global {
       isConstant: keyword === "constant" && !isExternallyInitialised,
       addressSpace: Number(addressSpace),
       section: /, section "([^"]*)"/.exec(withoutStrings)?.[1] ?? "",
+      alignment: Number(/, align (\d+)/.exec(withoutStrings)?.[1] ?? 0),
     },
     definition: isDeclared ? undefined : lead + rest,
     declaration: lead + type + (withoutStrings.match(/, (code_model "\w+"|align \d+)/g) ?? []).join(""),

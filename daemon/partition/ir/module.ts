@@ -22,8 +22,10 @@ export interface Entity extends GlobalFacts {
   readonly inlining: "never" | "always" | "";
   readonly isNeverOptimised: boolean;
   readonly callsIndirectly: boolean;
-  /** The functions that it uses other than by calling them. */
+  /** What it uses other than by calling, of all that may be a function. */
   readonly addressed: readonly number[];
+  /** A string that the back end reads, and so needs in the same module. */
+  readonly isReadByBackEnd: boolean;
   readonly hasUnstableName: boolean;
   /** Of its name less what an edit changes. */
   readonly nameHash: number;
@@ -48,6 +50,10 @@ export interface ModuleSummary {
 }
 
 const STRUCTOR = new RegExp(`\\{ i32 (\\d+), [^@}]*(${SYMBOL.source})(?:[^@}]*(${SYMBOL.source}))?`, "g");
+/** Libraries that are built for every NVIDIA GPU, as the OpenMP runtime is, ask the back end which one it compiles for. */
+const REFLECTION = /^(__nvvm_reflect|llvm\.nvvm\.reflect)/;
+const REFLECTION_KEY = ' x i8] c"__CUDA_';
+const STRUCTOR_SECTION = /^\.((pre)?init_array|fini_array|[cd]tors)/;
 
 function hashOf(name: string): number {
   return Number.parseInt(digestOf(name).slice(0, 8), 16);
@@ -57,7 +63,7 @@ export function isLocal({ linkage }: GlobalFacts): boolean {
   return linkage === "internal" || linkage === "private";
 }
 
-function refuseUnsafe({ facts: { name, linkage }, definition }: Global): void {
+function refuseUnsafe({ facts: { name, linkage, section }, definition }: Global): void {
   const refuse = (what: string): never => {
     throw new NeedsWholeProgram(what);
   };
@@ -65,6 +71,7 @@ function refuseUnsafe({ facts: { name, linkage }, definition }: Global): void {
   if (name.startsWith("\x01") || name.includes("__offlink_")) refuse(`it has a symbol named ${name}`);
   if (/^llvm\.(public\.)?type\./.test(name)) refuse("it has type tests, which need every vtable of the program");
   if (/^__(start|stop)_/.test(name)) refuse(`it uses ${name}, and so the order of a whole section`);
+  if (STRUCTOR_SECTION.test(section)) refuse(`${name} is in ${section}, whose order matters`);
   if (definition?.includes("blockaddress(")) refuse(`${name} takes the address of a label`);
 }
 
@@ -77,6 +84,7 @@ class ModuleReader {
   private readonly structors: Structor[] = [];
   private readonly namesakes = new Map<string, number>();
   private readonly isHost: boolean;
+  private readonly reflects: boolean;
 
   constructor(
     private readonly lines: ModuleLines,
@@ -87,6 +95,7 @@ class ModuleReader {
     this.indexes = new Map(this.globals.map(({ reference }, index) => [reference, index]));
     this.builder = new TemplateBuilder(lines.definitions, this.indexes, digest);
     this.isHost = isForHost(lines);
+    this.reflects = this.globals.some(({ facts }) => REFLECTION.test(facts.name));
     for (const text of lines.globals.filter(isList)) this.readList(text);
 
     const debugOwners = this.globals.flatMap(({ reference, facts, definition }) =>
@@ -176,6 +185,7 @@ class ModuleReader {
       isNeverOptimised: attributes.includes(" optnone "),
       callsIndirectly: callsIndirectly(global),
       addressed: [...addressed],
+      isReadByBackEnd: this.reflects && facts.isConstant && isLocal(facts) && Boolean(text?.includes(REFLECTION_KEY)),
       hasUnstableName: isUnstable(facts.name),
       nameHash: text === undefined ? 0 : this.nameHashOf(facts.name),
     };
@@ -195,6 +205,7 @@ class ModuleReader {
       },
       ...{ isConstant: false, addressSpace: 0, section: "", declaration: null, keptBy: "", nameHash: 0, addressed: [] },
       ...{ inlining: "", isNeverOptimised: false, callsIndirectly: false, hasUnstableName: false },
+      ...{ alignment: 0, isReadByBackEnd: false },
       definition: { ...this.builder.build(index, "", entries), size: 100 * entries.length },
     };
   }

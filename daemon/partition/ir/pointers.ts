@@ -25,7 +25,9 @@ export function callsIndirectly({ facts, definition = "" }: Global): boolean {
 /** Whether the mention of `used` that ends at `end` in the definition of `user` lets a function's address out. */
 export function takesAddress(user: Global, used: Global, end: number, isHost: boolean): boolean {
   const { definition = "", facts } = user;
-  if (definition[end] === "(" || facts.kind === "alias" || used.facts.kind === "variable") return false;
+  // What one file declares as an array, another may define as a function.
+  const isData = used.facts.kind === "variable" && used.definition !== undefined;
+  if (definition[end] === "(" || facts.kind === "alias" || isData) return false;
   const line = (): string => definition.slice(definition.lastIndexOf("\n", end - 1) + 1, end);
   return !(isHost && facts.kind !== "variable" && HOST_CALLBACK.test(line()));
 }
