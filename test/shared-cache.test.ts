@@ -160,6 +160,7 @@ define void @k.intern.${id}() {
     const { digest, unitIds } = outline("/a/x.cpp", one, one, one);
     expect(unitIds).toEqual([one]);
     expect(outline("/b/c/x.cpp", two, two, one)).toEqual({ digest, unitIds: [two] });
+    expect(outline("x.cpp", two, two, one).digest).toBe(digest);
     const others = [
       outline("/a/y.cpp", one, one, one),
       outline("/a/x.cpp", one, three, one),

@@ -1,6 +1,5 @@
 /** Recognises a HIP or CUDA module that was compiled in another folder, without parsing it. */
 
-import { basename } from "node:path";
 import { asBuffer, digestOf } from "../../system/bytes.js";
 import { getOrCreate } from "../../system/collections.js";
 import { NeedsWholeProgram } from "../../system/errors.js";
@@ -40,7 +39,11 @@ export function outlineOf(source: string): Outline {
     pieces.push(source.slice(end, start));
     end = marks.lastIndex = source.indexOf("\n", mark.index) + 1 || source.length;
     const line = source.slice(start, end);
-    pieces.push(line.startsWith("source_filename") ? basename(line) : line.replace(/"[^"]*"|[@$][-\w$.]+/g, inToken));
+    pieces.push(
+      line.startsWith("source_filename")
+        ? line.replace(/"(.*\/)?/, '"')
+        : line.replace(/"[^"]*"|[@$][-\w$.]+/g, inToken),
+    );
   }
   return { digest: digestOf(pieces.join("") + source.slice(end)), unitIds: [...numbers.keys()] };
 }
