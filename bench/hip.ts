@@ -1,16 +1,20 @@
 /** The headline: a large HIP program, linked cold and after edits. */
 
+import { setTimeout as sleep } from "node:timers/promises";
 import { race, type Suite } from "./measure.js";
 import { AMD_ARCHS, CORES, LARGE_HIP, Workload } from "./workload.js";
 
 const JOBS = `--offload-jobs=${CORES}`;
 const THIN_LTO = `${JOBS} -Xoffload-linker --thinlto-cache-dir=thinlto-cache`;
-const EDITS = 15;
+const EDITS = 21;
+const COLD_LINKS = 5;
+/** Long enough for the daemon to shed memory and let its code generators go. */
+const PAUSE_MS = 25_000;
 
 export const suite: Suite = (results) =>
   Workload.use(LARGE_HIP, AMD_ARCHS, "-O2", (full) =>
     Workload.use(LARGE_HIP, AMD_ARCHS, "-O2 -foffload-lto=thin", async (thin) => {
-      const cold = await race(3, {
+      const cold = await race(COLD_LINKS, {
         stock: () => full.timeStock(),
         parallel: () => full.timeStock(JOBS),
         offlink: () => full.timeCold(),
@@ -28,6 +32,16 @@ export const suite: Suite = (results) =>
       const kernel = { name: "one kernel edited", offlinkMs: edit.offlink };
       results.compare({ ...kernel, baseline: "stock default", baselineMs: cold.stock });
       results.compare({ ...kernel, baseline: "stock with a ThinLTO cache", baselineMs: edit.thin });
+
+      const rested = await race(3, {
+        offlink: () => sleep(PAUSE_MS).then(() => full.afterKernelEdit(() => full.timeOfflink())),
+      });
+      results.compare({
+        name: "the same, after a pause of 25 s",
+        offlinkMs: rested.offlink,
+        baseline: "stock with a ThinLTO cache",
+        baselineMs: edit.thin,
+      });
 
       const host = await race(EDITS, {
         offlink: () => full.afterHostEdit(() => full.timeOfflink()),
