@@ -248,6 +248,21 @@ describe("archives, folders and wheels", () => {
     expect((await box.images("tree/")).map(({ file }) => file)).toEqual(Array(4).fill("tree/lib/l.so.1"));
   });
 
+  test("in a folder or a wheel, headers and scripts are passed over, and any other name is read", async () => {
+    const files = Object.fromEntries(
+      ["a.h", "a.py", "a", "a.bin"].map((name) => [`named/${name}`, box.read("plain.so")]),
+    );
+    box.write({ ...files, "named.whl": made.zip(files) });
+    const found = await box.images("named named.whl named/a.h --arch gfx90a");
+    expect([...new Set(found.map(({ file, member }) => (member ? `wheel ${member}` : file)))]).toEqual([
+      "named/a",
+      "named/a.bin",
+      "wheel named/a",
+      "wheel named/a.bin",
+      "named/a.h",
+    ]);
+  });
+
   test("a wheel's members are read, deflated or stored", async () => {
     await box.run("llvm-ar rc inner.a plain.so.fill.o");
     const members = { "p/__init__.py": "", "p/l.so": box.read("packed.so"), "p/stored.a": box.read("inner.a") };

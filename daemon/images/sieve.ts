@@ -1,6 +1,6 @@
-/** Most files in a folder or a wheel hold no device code, and their first bytes prove it. */
+/** Most files in a folder or a wheel hold no device code, as their names or their first bytes show. */
 
-import type { Mark } from "../system/addon.js";
+import type { Mark, Sieve } from "../system/addon.js";
 import { startsTextBundle, TEXT_BUNDLE_REACH } from "./bundle-reader.js";
 import { COFF_STARTS } from "./coff.js";
 import type { Contents } from "./contents.js";
@@ -11,12 +11,20 @@ function markOf(text: string, reach = text.length): Mark {
   return { bytes: Buffer.from(text, "latin1"), reach };
 }
 
-/** Every file in which `findContainers` can find something has one of these, as has every archive and wheel. */
-export const MARKS: readonly Mark[] = [
-  ...[...ALL_MAGICS, ...COFF_STARTS].map((magic) => markOf(magic)),
-  markOf(BUNDLE_MAGIC, TEXT_BUNDLE_REACH),
-  markOf(PTX_FIRST_DIRECTIVE, START_SIZE),
-];
+export const SIEVE: Sieve = {
+  // Nine in ten of a package's files. Opening them would take longer than all else.
+  endings: ".h .hpp .cuh .inl .py .pyi .pyc .md .rst .html .json".split(" "),
+  // Every file in which `findContainers` can find something has one of these, as has every archive and wheel.
+  marks: [
+    ...[...ALL_MAGICS, ...COFF_STARTS].map((magic) => markOf(magic)),
+    markOf(BUNDLE_MAGIC, TEXT_BUNDLE_REACH),
+    markOf(PTX_FIRST_DIRECTIVE, START_SIZE),
+  ],
+};
+
+export function isNamedAsText(name: string): boolean {
+  return SIEVE.endings.some((ending) => name.endsWith(ending));
+}
 
 /** Whether a wheel's member is worth decompressing. A wheel within a wheel is not read. */
 export function mayHoldDeviceCode(contents: Contents): boolean {

@@ -9,7 +9,7 @@ import type { Budget } from "./budget.js";
 import { Compressed, Plain } from "./contents.js";
 import { identifyStart } from "./identify.js";
 import { readAt, readRange, readRangeInto, slice } from "./range.js";
-import { mayHoldDeviceCode } from "./sieve.js";
+import { isNamedAsText, mayHoldDeviceCode } from "./sieve.js";
 
 export interface ZipMember {
   readonly name: string;
@@ -67,7 +67,9 @@ async function inflate(entry: Entry, contents: Compressed): Promise<Range> {
 
 /** Nothing for a member that holds no device code. It never rejects, as nobody may be waiting yet. */
 function startUnpacking(entry: Entry, file: Range, budget: Budget): Promise<ZipMember> | undefined {
-  const member = (open: () => Range): ZipMember => ({ name: entry.fileNameRaw.toString(), open });
+  const name = entry.fileNameRaw.toString();
+  if (isNamedAsText(name)) return undefined;
+  const member = (open: () => Range): ZipMember => ({ name, open });
   const failed = (error: unknown): ZipMember =>
     member(() => {
       throw error;

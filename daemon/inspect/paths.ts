@@ -1,6 +1,6 @@
 import { lstatSync, readlinkSync } from "node:fs";
 import { dirname, normalize } from "node:path";
-import { MARKS } from "../images/sieve.js";
+import { SIEVE } from "../images/sieve.js";
 import { addon } from "../system/addon.js";
 import { describeError, UserError } from "../system/errors.js";
 import { inFolder, isFile, realPathIfAny, statIfAny } from "../system/files.js";
@@ -55,7 +55,7 @@ function comparePaths(a: string, b: string): number {
 /** Links to folders are not followed, and a file counts once. */
 function expandFolder(folder: NamedFile, stop: Uint8Array): Expansion {
   const realPath = realPathOf(folder.path);
-  const { files, links, failures } = addon.siftFolder(realPath, MARKS, stop);
+  const { files, links, failures } = addon.siftFolder(realPath, SIEVE, stop);
   const [stem, root] = [folder.name.replace(/\/$/, ""), realPath.replace(/\/$/, "")];
   const fileLinks = links.filter((link) => isFile(root + link)).sort(comparePaths);
   const byTarget = new Map(fileLinks.map((link) => [realPathOf(root + link), link]));

@@ -66,6 +66,12 @@ export interface PackedSymbols {
   flags: Uint8Array;
 }
 
+/** A file passes if its name has none of the endings, and its start has one of the marks. */
+export interface Sieve {
+  readonly endings: readonly string[];
+  readonly marks: readonly Mark[];
+}
+
 /** Bytes that stand somewhere within a file's first `reach`. */
 export interface Mark {
   readonly bytes: Uint8Array;
@@ -109,8 +115,8 @@ interface Addon {
   reap(pid: number): number | undefined;
   /** For each path: device, inode, size, and seconds and nanoseconds of mtime and ctime. Zeros for a missing file. */
   statAll(paths: readonly string[]): Float64Array;
-  /** Looks into every file below the folder, and follows no link. Ends early once `stop[0]` is set. */
-  siftFolder(path: string, marks: readonly Mark[], stop: Uint8Array): Findings;
+  /** Finds the files below the folder that pass, and follows no link. Ends early once `stop[0]` is set. */
+  siftFolder(path: string, sieve: Sieve, stop: Uint8Array): Findings;
   socketPair(): [number, number];
   /** The end to read, then the end to write. */
   pipe(): [number, number];

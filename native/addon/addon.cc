@@ -227,13 +227,15 @@ Napi::Value stat_paths(Arguments info) {
 
 Napi::Value sift_folder_files(Arguments info) {
   const Napi::Env env = info.Env();
-  const auto marks = to_vector(info[1], [](const Napi::Value &value) {
+  const auto options = info[1].As<Napi::Object>();
+  const auto marks = to_vector(options.Get("marks"), [](const Napi::Value &value) {
     const auto mark = value.As<Napi::Object>();
     const std::span<char> bytes = to_span(mark.Get("bytes"));
     return Mark{{bytes.begin(), bytes.end()}, to_size(mark.Get("reach"))};
   });
+  const Sieve sieve{to_vector(options.Get("endings"), to_string), marks};
   const std::atomic_ref<char> stop(to_span(info[2]).front());
-  const Findings found = sift_folder(to_string(info[0]), marks, [&] { return stop.load() != 0; });
+  const Findings found = sift_folder(to_string(info[0]), sieve, [&] { return stop.load() != 0; });
   const auto to_failure = [&](const Failure &failure) {
     return Record(env).set("path", failure.path).set("errno", -failure.error).object;
   };

@@ -34,13 +34,15 @@ unsigned type_of(int folder, const dirent &entry) {
 // One thread's share of the work.
 struct Sifter {
   const std::string &root;
-  const std::vector<Mark> &marks;
+  const Sieve &sieve;
   const std::function<bool()> &is_stopped;
   std::string buffer;
   Findings found = {};
   std::vector<std::string> subfolders = {};
 
   bool passes(int folder, const char *name) {
+    const auto ends_name = [whole = std::string_view(name)](const std::string &ending) { return whole.ends_with(ending); };
+    if (std::ranges::any_of(sieve.endings, ends_name)) return false;
     // Without O_NONBLOCK, a pipe put in the file's place would hang us.
     const int file = openat(folder, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (file < 0) return true;
@@ -49,7 +51,7 @@ struct Sifter {
     if (size < 0) return true;
     const std::string_view start = std::string_view(buffer).substr(0, static_cast<size_t>(size));
     return std::ranges::any_of(
-        marks, [&](const Mark &mark) { return start.substr(0, mark.reach).find(mark.bytes) != start.npos; });
+        sieve.marks, [&](const Mark &mark) { return start.substr(0, mark.reach).find(mark.bytes) != start.npos; });
   }
 
   // Returns the error that ended it early, or 0.
@@ -78,10 +80,9 @@ template <typename T> void append(std::vector<T> &all, std::vector<T> &more) {
 
 } // namespace
 
-Findings sift_folder(const std::string &root, const std::vector<Mark> &marks,
-                     const std::function<bool()> &is_stopped) {
+Findings sift_folder(const std::string &root, const Sieve &sieve, const std::function<bool()> &is_stopped) {
   size_t reach = 0;
-  for (const Mark &mark : marks) reach = std::max(reach, mark.reach);
+  for (const Mark &mark : sieve.marks) reach = std::max(reach, mark.reach);
   const size_t cores = std::clamp<size_t>(std::thread::hardware_concurrency(), 1, kMostThreads);
   Findings all;
   // The threads share out the folders of one depth at a time.
@@ -89,7 +90,7 @@ Findings sift_folder(const std::string &root, const std::vector<Mark> &marks,
     const std::vector<std::string> folders = std::exchange(deeper, {});
     std::atomic<size_t> next = 0;
     const auto work = [&] {
-      Sifter sifter{root, marks, is_stopped, std::string(reach, '\0')};
+      Sifter sifter{root, sieve, is_stopped, std::string(reach, '\0')};
       for (size_t index = next++; index < folders.size(); index = next++) {
         if (const int error = sifter.sift(folders[index])) sifter.found.failures.push_back({folders[index], error});
       }

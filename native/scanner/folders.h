@@ -12,6 +12,12 @@ struct Mark {
   size_t reach;
 };
 
+// A file passes if its name has none of the endings, and its start has one of the marks.
+struct Sieve {
+  std::vector<std::string> endings;
+  std::vector<Mark> marks;
+};
+
 // A folder that could not be read to its end.
 struct Failure {
   std::string path;
@@ -26,8 +32,7 @@ struct Findings {
   std::vector<Failure> failures;
 };
 
-// Finds the regular files below `root` that have one of the marks, on several threads. Follows no link.
-Findings sift_folder(const std::string &root, const std::vector<Mark> &marks,
-                     const std::function<bool()> &is_stopped);
+// Finds the regular files below `root` that pass, on several threads. Follows no link.
+Findings sift_folder(const std::string &root, const Sieve &sieve, const std::function<bool()> &is_stopped);
 
 } // namespace offlink
