@@ -225,6 +225,18 @@ describe.each(AMD)("$name", (vendor) => {
     expect((await program.linkAndCompare()).resources.get("k_call")?.sharedMemory).toBe(1024);
   });
 
+  test("an exported function that uses shared memory earns no warning", async () => {
+    const head = '__device__ __attribute__((visibility("default"))) unsigned stage(unsigned v)';
+    const program = await GpuProgram.of(vendor, {
+      "tile.cpp": `${head} { __shared__ volatile unsigned tile[64]; BALLAST return tile[v]; }`,
+      "use.cpp": `${head};\n${kernel("k_use", "BALLAST v = stage(v)")}`,
+    });
+    const { stderr, targets } = await program.link(...program.linkArguments("app"));
+    expect(targets[0].recompiled.map(({ roots }) => roots)).toContainEqual(["_Z5stagej"]);
+    expect(stderr).not.toContain("local memory");
+    expect((await program.linkAndCompare()).resources.get("k_use")?.sharedMemory).toBe(256);
+  });
+
   test("a managed variable exists once, with its pointer", async () => {
     const use = "extern __managed__ unsigned pooled;\n";
     const program = await GpuProgram.of(vendor, {
@@ -276,6 +288,18 @@ describe.each(NVIDIA)("$name", (vendor) => {
     await program.compile([...program.language.compile, "-fno-offload-lto"], "cubin.cpp");
     program.inputs.push("cubin.o");
     expect((await program.linkAndCompare()).resources.get("k_calls")?.sharedMemory).toBe(1024);
+  });
+
+  test("the program's own names and assembly are not taken for the back end's", async () => {
+    const assembly = 'asm volatile("{\\n.shared .b8 a_tile[16];\\nst.volatile.shared.u8 [a_tile], %0;\\n}" :: "r"(v))';
+    const program = await GpuProgram.of(vendor, {
+      "a.cpp": `__device__ unsigned total, (*stored)(unsigned); __device__ void (*bare)();
+        ${kernel("prototype_7", "bare(); v = stored(v)")} ${kernel("k_assembly", `v += total; ${assembly}`)}`,
+    });
+    const { resources } = await program.linkAndCompare("-Wl,--save-temps");
+    expect([...resources.keys()].sort()).toEqual(["k_assembly", "prototype_7"]);
+    const ptx = await program.run(["sh", "-c", "cat app.*partition*.ptx"]);
+    expect(ptx.match(/prototype_\d+(?= :|;)/g)?.join(" ")).toBe("prototype_0 prototype_0 prototype_1 prototype_1");
   });
 
   test("printf's formats survive", async () => {

@@ -137,6 +137,7 @@ describe("code-generation flags", () => {
 
   test.each([
     ["-Xoffload-linker --lto-newpm-passes=instcombine", "", /cannot honour --lto-newpm-passes/],
+    ["-Xoffload-linker -plugin-opt=-amdgpu-enable-hipstdpar", "", /cannot honour .*hipstdpar/],
     ["-Xoffload-linker --wrap=cube", "", /cannot honour --wrap=cube/],
     [
       "",

@@ -59,6 +59,8 @@ export type KeepStage = (extension: string, bytes: Uint8Array) => void;
 
 /** Compiling such a function changes options in the target machine, which would reach the next module. */
 const ALTERS_MACHINE = '-fp-math"="true"';
+/** AMD's back end says this of an exported function that is apart from its kernels, which call copies of their own. */
+const LACKS_KERNEL = "local memory global used by non-kernel function";
 
 function assemble(
   ptx: Uint8Array,
@@ -84,9 +86,11 @@ async function generate(
   const machine = asBuffer(text).includes(ALTERS_MACHINE) ? "" : JSON.stringify([target, cpu, features, level]);
   const emit: Question = { type: "emit", assembly: ptxas !== undefined };
   const warnings: string[] = [];
+  const isNews = (text: string): boolean =>
+    text !== "" && !(roots.length > kernels.length && text.includes(LACKS_KERNEL));
   const ask = async (steps: readonly Step[], question: Question): Promise<Uint8Array> => {
     const reply = await generator.ask(steps, question);
-    warnings.push(...reply.warnings.split("\0").filter(Boolean));
+    warnings.push(...reply.warnings.split("\0").filter(isNews));
     return reply.data;
   };
 

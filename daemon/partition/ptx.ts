@@ -6,14 +6,15 @@ import { compareText } from "../system/text.js";
 
 const VARIABLE = /^(?:\.\w+ )?\.(?:global|const|shared) .*;$/gm;
 const IDENTIFIER = /(?<![\w$.])[A-Za-z_$][\w$]*/g;
+/** In a comment, and in a prototype's label and its use. The program may have a symbol of the same name. */
+const CALL_NUMBER =
+  /(?<=\/\/ callseq )\d+\b|(?<=\tprototype_)\d+(?= : \.callprototype)|(?<=\)\s*, prototype_)\d+(?=;)/g;
+const FIRST_BODY = /^\{$/m;
 
 /** LLVM 19 numbers calls across all that a process compiles, and with -g the cubin holds the PTX. */
 function renumberCalls(ptx: string): string {
   const numbers = new Map<string, number>();
-  return ptx.replace(
-    /(?<=\/\/ callseq |\bprototype_)\d+\b/g,
-    (old) => `${getOrCreate(numbers, old, () => numbers.size)}`,
-  );
+  return ptx.replace(CALL_NUMBER, (old) => `${getOrCreate(numbers, old, () => numbers.size)}`);
 }
 
 /** A variable must follow those that it points to, and LLVM writes these in the order of their addresses in memory. */
@@ -30,5 +31,8 @@ function sortVariables(ptx: string): string {
 }
 
 export function canonicalPtx(ptx: Uint8Array): Buffer {
-  return Buffer.from(sortVariables(renumberCalls(asBuffer(ptx).toString("latin1"))), "latin1");
+  const text = asBuffer(ptx).toString("latin1");
+  // Inline assembly may declare variables too, which must stay in their function.
+  const end = FIRST_BODY.exec(text)?.index ?? text.length;
+  return Buffer.from(sortVariables(text.slice(0, end)) + renumberCalls(text.slice(end)), "latin1");
 }
