@@ -205,6 +205,21 @@ describe("what the daemon inherits", () => {
     expect(JSON.parse(await project.run([OFFLINK], "explain --json")).reason).toContain("not UTF-8");
   });
 
+  test("so does the name of a thin archive's member", async () => {
+    const project = await compileProgram(new Project());
+    await project.run(["sh", "-ec", `name=$(printf 'f\\377.o'); mv f.o "$name"; llvm-ar rcT thin.a "$name"`]);
+    await project.run(["clang++", "-B", BINDIR], ...LANGUAGE.link, "main.o g.o thin.a -o app");
+    expect((await project.explain("app")).reason).toContain("not UTF-8");
+    expect((await project.offlink("images thin.a")).stderr).toMatch(/^offlink: error: thin\.a\(.*not UTF-8\n$/);
+  });
+
+  test("an idle time that is no number of seconds is named", async () => {
+    const project = await compileProgram(new Project());
+    const { status, stderr } = await project.tryLink({ env: { OFFLINK_IDLE_SECONDS: "10m" } }, ...linkLine());
+    expect(status).not.toBe(0);
+    expect(stderr).toContain("OFFLINK_IDLE_SECONDS: expected a positive number of seconds");
+  });
+
   test("it remembers its Node, so PATH need not hold one", async () => {
     const project = new Project();
     expect((await startDaemon(project, { env: { PATH: "/nonexistent" } })).running).toBe(true);

@@ -1,8 +1,8 @@
 import { closeSync, constants, fstatSync, openSync } from "node:fs";
 import { dirname } from "node:path";
 import { addon, type Range } from "../system/addon.js";
-import { blaming, formatError } from "../system/errors.js";
-import { inFolder } from "../system/files.js";
+import { blaming, formatError, Handoff } from "../system/errors.js";
+import { inFolder, isFile } from "../system/files.js";
 import { type Fingerprint, fingerprintOf } from "../system/fingerprint.js";
 import { type Format, identify } from "./identify.js";
 import { rangeOf, within } from "./range.js";
@@ -99,6 +99,9 @@ export class Walk {
       this.attempt(name, () => {
         if (!isThin) return this.range(within(range, entry), fingerprint, name, depth + 1, packed);
         const path = inFolder(dirname(fingerprint.path), entry.name);
+        // Decoding has replaced the bytes that would find it.
+        if (entry.name.includes("\ufffd") && !isFile(path))
+          throw new Handoff("a thin archive has a member whose name is not UTF-8");
         withOpenFile(path, (whole, own) => this.file(whole, own, name, depth + 1));
       });
     }

@@ -10,7 +10,7 @@ import { splitJoinedModules } from "../images/joined-modules.js";
 import { labelOf, type OpenFile, openFile, type Piece, Walk } from "../images/walk.js";
 import { unpackZip } from "../images/zip.js";
 import type { Range } from "../system/addon.js";
-import { blame, formatError, UserError } from "../system/errors.js";
+import { blame, formatError, Handoff, UserError } from "../system/errors.js";
 import type { Fingerprint } from "../system/fingerprint.js";
 
 /** Where a container was found. */
@@ -82,7 +82,8 @@ async function visitPieces(
 export async function visitFile(path: string, shownPath: string, visitor: Visitor): Promise<Visit> {
   const errors: string[] = [];
   const record = (member: string | undefined, error: unknown): void => {
-    const blamed = blame(labelOf(shownPath, member), error);
+    // Only a link has a stock tool to hand over to.
+    const blamed = blame(labelOf(shownPath, member), error instanceof Handoff ? formatError(error.message) : error);
     if (!(blamed instanceof UserError)) throw error;
     errors.push(blamed.message);
   };

@@ -8,6 +8,7 @@ import { addon } from "../system/addon.js";
 import type { Caller } from "../system/caller.js";
 import { statIfAny } from "../system/files.js";
 import { enableLog, log } from "../system/log.js";
+import { parseSeconds } from "../system/settings.js";
 import { WatchedFolders } from "../watch/folders.js";
 import { WorkAhead } from "../watch/work-ahead.js";
 import { Connection } from "./connection.js";
@@ -46,7 +47,7 @@ class ResidentDaemon implements Daemon {
     this.logPath = `${address}.log`;
     this.socketInode = statIfAny(this.socketPath)?.ino;
     removeLeftovers(address);
-    const idleMs = 1000 * (Number(process.env.OFFLINK_IDLE_SECONDS) || DEFAULT_IDLE_SECONDS);
+    const idleMs = 1000 * (parseSeconds(process.env.OFFLINK_IDLE_SECONDS ?? "") ?? DEFAULT_IDLE_SECONDS);
     this.idleness = new Idleness([
       { afterMs: TIDY_AFTER_MS, act: (isStillIdle) => services.tidy(isStillIdle) },
       { afterMs: Math.min(REST_AFTER_MS, idleMs / 2), act: (isStillIdle) => services.rest(isStillIdle) },

@@ -47,10 +47,16 @@ export function parseCount(text: string): number | undefined {
   return /^\d+$/.test(text) && Number(text) > 0 ? Number(text) : undefined;
 }
 
+export function parseSeconds(text: string): number | undefined {
+  return Number(text) > 0 ? Number(text) : undefined;
+}
+
 export function readSettings(env: Environment): Settings {
   const size = (name: string): number | undefined => setting(env, name, "a size such as 500M or 5G", parseSize);
   const isWhole = (text: string): boolean | undefined =>
     ["whole", "partition"].includes(text) ? text === "whole" : undefined;
+  // The daemon reads it as it starts, when it has nobody to tell.
+  setting(env, "OFFLINK_IDLE_SECONDS", "a positive number of seconds", parseSeconds);
   return {
     cacheSize: size("OFFLINK_CACHE_SIZE") ?? DEFAULT_CACHE_SIZE,
     jobs: setting(env, "OFFLINK_JOBS", "a positive whole number", parseCount) ?? defaultJobs,
