@@ -37,7 +37,7 @@ export const suite: Suite = (results) =>
         offlink: () => sleep(PAUSE_MS).then(() => full.afterKernelEdit(() => full.timeOfflink())),
       });
       results.compare({
-        name: "the same, after a pause of 25 s",
+        name: "one kernel edited after a pause of 25 s",
         offlinkMs: rested.offlink,
         baseline: "stock with a ThinLTO cache",
         baselineMs: edit.thin,

@@ -47,8 +47,10 @@ const MORTAL_SHARE = 0.3;
 const SETTLE_MS = 3_000;
 const MEMORY_SLACK = 30e6;
 const MAX_MEMORY = 150e6;
-/** A code generator holds two, and a thread four. */
-const DESCRIPTOR_SLACK = 4 * JOBS + 8 * 4;
+/** For each job: a code generator for links, one for work ahead, and a waiting linker. */
+const MAX_CHILDREN = 3 * JOBS;
+/** A code generator holds two, and a waiting linker or a thread four. */
+const DESCRIPTOR_SLACK = 8 * JOBS + 8 * 4;
 
 class Soak {
   private readonly random: Random;
@@ -77,7 +79,7 @@ class Soak {
       first ??= usage;
       assert(usage.memory < Math.min(MAX_MEMORY, first.memory + MEMORY_SLACK), "the daemon's memory grows");
       assert(usage.descriptors <= first.descriptors + DESCRIPTOR_SLACK, "the daemon's descriptors pile up");
-      assert(usage.children <= 2 * JOBS, "the daemon's children pile up");
+      assert(usage.children <= MAX_CHILDREN, "the daemon's children pile up");
     }
     assert.doesNotMatch(
       fs.readFileSync(String((await statusOf(this.home)).log), "utf8"),
