@@ -34,6 +34,9 @@ const CUDA_PEER = {
   script: `grep -rlFZ --include=${LIBRARIES} .nv_fatbin "$1" | xargs -0 -n1 -P"$(nproc)" cuobjdump -lelf`,
 };
 
+/** In a folder, `check` also finds what each library loads. */
+const LDD = `; find "$1" -name ${LIBRARIES} -exec ldd {} + || true`;
+
 /** Text from clang's headers, LLVM's smaller libraries, and HIP libraries that machine code fills to a real size. */
 async function makeWheels(sandbox: Sandbox): Promise<string[]> {
   const code = fs.readFileSync(join(sandbox.llvm, "lib/libLLVM.so.22.1"));
@@ -72,8 +75,8 @@ async function compare(sandbox: Sandbox, form: "wheel" | "folder", first: string
   const peer = container === "fatbin" ? CUDA_PEER : HIP_PEER;
   const unzip = `unzip -q "$1" ${LIBRARIES} -d unzipped && set unzipped && `;
   const baseline = form === "wheel" ? `unzip, then ${peer.name}` : `${peer.name} on each library`;
-  const stock = (): Promise<number> =>
-    time(sandbox, ["sh", "-c", (form === "wheel" ? unzip : "") + peer.script, "sh", path]).finally(() =>
+  const stock = (afterwards = ""): Promise<number> =>
+    time(sandbox, ["sh", "-c", (form === "wheel" ? unzip : "") + peer.script + afterwards, "sh", path]).finally(() =>
       fs.rmSync(sandbox.path("unzipped"), { recursive: true, force: true }),
     );
 
@@ -92,9 +95,19 @@ async function compare(sandbox: Sandbox, form: "wheel" | "folder", first: string
     "library's `images`, first time": () => elapsed(() => client.images([unseen()])),
     "library's `images` again": () => elapsed(() => client.images([path])),
     "library's `check`, first time": () => elapsed(() => client.check([unseen()], { gpus: [arch] })),
-    stock,
+    stock: () => stock(),
   });
   client.close();
+  if (form === "folder") {
+    const { withLdd } = await race(ROUNDS.cold, { withLdd: () => stock(LDD) });
+    const offlinkMs = warm["library's `check`, first time"];
+    results.compare({
+      name: "folder: library's `check`, first time",
+      offlinkMs,
+      baseline: `${baseline}, and ldd`,
+      baselineMs: withLdd,
+    });
+  }
   const cold = await race(ROUNDS.cold, {
     "`images` with no daemon running": async () => {
       await sandbox.offlink("stop");
