@@ -5,7 +5,7 @@ import { MAJORS } from "../scripts/toolchains.js";
 import { hipImages, openMpImages, symbolsOf } from "./support/images.js";
 import { GFX90A, kernelSource, kernelsByArch, SCALE_SOURCES } from "./support/kernels.js";
 import { cuda, HOST_TRIPLE, hip, hostOpenMp } from "./support/languages.js";
-import { BINDIR, lacksCuda, OFFLINK, Project } from "./support/project.js";
+import { BINDIR, lacksCuda, OFFLINK, Project, type Words } from "./support/project.js";
 
 const WHOLE = { env: { OFFLINK_LTO: "whole" } };
 
@@ -18,8 +18,8 @@ async function withTwoTargets(major = 22, files = {}): Promise<Project> {
 }
 
 /** The linkers' commands that a dry run prints, by what they make. */
-async function commandsOf(project: Project, args: string): Promise<Record<string, string>> {
-  const { stderr } = await project.runWith({}, [OFFLINK], "link --dry-run --linker-path=/usr/bin/ld", args);
+async function commandsOf(project: Project, ...args: Words): Promise<Record<string, string>> {
+  const { stderr } = await project.runWith({}, [OFFLINK], "link --dry-run --linker-path=/usr/bin/ld", ...args);
   const lines = stderr.trimEnd().split("\n");
   return Object.fromEntries(lines.map((line) => [/<(\S+) image>/.exec(line)?.[1] ?? "host", `${line} `]));
 }
@@ -131,7 +131,7 @@ test.skipIf(lacksCuda)(
 test("the chosen linker and the sysroot reach the host triple's device link, and no GPU's", async () => {
   const project = await withTwoTargets();
   const lld = `${project.llvm}/bin/ld.lld`;
-  const commands = await commandsOf(project, `--linker-path=${lld} --sysroot=/usr/.. -L/host/only k.o scale.o`);
+  const commands = await commandsOf(project, [`--linker-path=${lld}`], "--sysroot=/usr/.. -L/host/only k.o scale.o");
   expect(commands[HOST_TRIPLE]).toMatch(/^ ".*ld\.lld" --sysroot=\/usr\/\.\. .* -L\/host\/only /);
   expect(commands.gfx90a).not.toMatch(/sysroot|host\/only/);
 });

@@ -210,7 +210,7 @@ describe("while a code generator works", () => {
     process.kill(generator, "SIGSTOP");
     await edit(program, "math.cpp", "v / 2", "v / 3");
     const command = words([["clang++", "-B", BINDIR], ...program.linkArguments("app")]);
-    const link = program.start({}, terminal.length > 0 ? [...terminal, command.join(" ")] : command);
+    const link = program.start({}, terminal.length > 0 ? [...terminal, `'${command.join("' '")}'`] : command);
     return { program, daemon, generator, ...link };
   }
 

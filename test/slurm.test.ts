@@ -230,7 +230,7 @@ describe("a node with a different toolchain is refused", () => {
 
   test("for its libLLVM", async () => {
     const checkout = await Checkout.of(22, sources("hip", 2, 12), HIP);
-    const library = /=> (\S+libLLVM\S+)/.exec(await checkout.run("ldd", [`${checkout.llvm}/bin/clang`]))?.[1] ?? "";
+    const library = /=> (.+libLLVM\S+)/.exec(await checkout.run("ldd", [`${checkout.llvm}/bin/clang`]))?.[1] ?? "";
     mirror(dirname(library), [basename(library)], checkout.path("lib"));
     checkout.env.LD_LIBRARY_PATH = `${checkout.path("lib")}:${checkout.env.LD_LIBRARY_PATH}`;
     await expectRefusal(checkout, checkout.path(`lib/${basename(library)}`));
