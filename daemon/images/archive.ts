@@ -1,4 +1,4 @@
-import { Chunks } from "../system/bytes.js";
+import { Chunks, totalSize } from "../system/bytes.js";
 import { identify } from "./identify.js";
 import { rangeOf } from "./range.js";
 import { readSymbols } from "./symbols.js";
@@ -67,7 +67,7 @@ export function writeWholeArchive(members: readonly (readonly Uint8Array[])[]): 
   const archive = new Chunks();
   archive.append([Buffer.from(MAGIC)]);
   for (const [index, pieces] of members.entries()) {
-    const size = pieces.reduce((sum, piece) => sum + piece.length, 0);
+    const size = totalSize(pieces);
     archive.append([header(`p${index}.o/`, "644", size), ...pieces]);
     archive.append([], 2);
   }

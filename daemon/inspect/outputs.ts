@@ -1,4 +1,5 @@
 import { lstatSync } from "node:fs";
+import { totalSize } from "../system/bytes.js";
 import { UserError } from "../system/errors.js";
 import { realPathIfAny, statIfAny, writeOutput } from "../system/files.js";
 import { resolveUserPath } from "./paths.js";
@@ -15,7 +16,7 @@ export function isStandardOutput(name: string): boolean {
 
 /** In shared memory, which leaves the thread with no further copy. */
 export function joinForCaller(pieces: readonly Uint8Array[]): Uint8Array {
-  const size = pieces.reduce((sum, piece) => sum + piece.length, 0);
+  const size = totalSize(pieces);
   if (size >= 2 ** 32) throw new UserError("the output is more than the limit of 4 GiB for a pipe; write it to a file");
   const bytes = new Uint8Array(new SharedArrayBuffer(size));
   let end = 0;

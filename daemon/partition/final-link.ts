@@ -8,6 +8,7 @@ import type { DeviceInput, Workshop } from "../device/workshop.js";
 import { writeWholeArchive } from "../images/archive.js";
 import type { LinkerOption } from "../inputs/linker-options.js";
 import { needsResponseFile } from "../inputs/response-files.js";
+import { totalSize } from "../system/bytes.js";
 import { describeError } from "../system/errors.js";
 import { log } from "../system/log.js";
 import { type LinkerRequest, linkAtOnce, startWaitingLinker } from "./waiting-linker.js";
@@ -56,7 +57,7 @@ export class FinalLink {
   }
 
   run(objects: readonly Pieces[]): Promise<LinkedImage> {
-    const size = objects.flat().reduce((sum, piece) => sum + piece.length, 0);
+    const size = totalSize(objects.flat());
     return this.shop.lane.run(
       { cost: size, memory: (50 << 20) + 4 * size },
       async () =>

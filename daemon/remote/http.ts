@@ -1,4 +1,5 @@
 import type { Agent, IncomingMessage } from "node:http";
+import { totalSize } from "../system/bytes.js";
 import { errorCode } from "../system/errors.js";
 import { type Address, pathOf } from "./address.js";
 import { Turns } from "./turns.js";
@@ -53,7 +54,7 @@ export class Connections {
       ...(authorization && { authorization }),
       ...(body && {
         "content-type": "application/octet-stream",
-        "content-length": body.reduce((sum, piece) => sum + piece.length, 0),
+        "content-length": totalSize(body),
       }),
     };
     return new Promise((resolve, reject) => {

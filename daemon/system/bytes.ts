@@ -9,6 +9,10 @@ export function digestOf(data: Uint8Array | string): string {
   return hash("sha256", data, "hex");
 }
 
+export function totalSize(pieces: readonly Uint8Array[]): number {
+  return pieces.reduce((sum, piece) => sum + piece.length, 0);
+}
+
 export function alignUp(offset: number, alignment: number): number {
   return Math.ceil(offset / alignment) * alignment;
 }

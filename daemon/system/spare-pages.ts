@@ -5,6 +5,7 @@
 
 import { closeSync, openSync } from "node:fs";
 import { LRUCache } from "lru-cache";
+import { totalSize } from "./bytes.js";
 import { writePieces } from "./files.js";
 import { isOnLocalDisk } from "./fingerprint.js";
 
@@ -17,7 +18,7 @@ const held = new LRUCache<string, number>({ maxSize: MAX_TOTAL_SIZE, dispose: (f
 export function writeOnSparePages(purpose: string, path: string, pieces: readonly Uint8Array[]): void {
   held.delete(purpose);
   writePieces(path, pieces);
-  const size = pieces.reduce((sum, piece) => sum + piece.length, 0);
+  const size = totalSize(pieces);
   // On NFS, a folder cannot be removed while a file of it is open.
   if (size >= MIN_SIZE && size <= MAX_TOTAL_SIZE && isOnLocalDisk(path))
     held.set(purpose, openSync(path, "r"), { size });
