@@ -67,6 +67,17 @@ describe.each(KERNEL_LANGUAGES)("$name", (vendor) => {
     expect(["first\0literal", "second\0literal"].map(copiesOf)).toEqual([1, 1]);
   });
 
+  test("a constant that other files declare in global memory exists once", async () => {
+    const declaration = "extern __device__ const unsigned table[4];";
+    const program = await GpuProgram.of(vendor, {
+      "table.cpp": `${declaration} __device__ const unsigned table[4] = {2, 3, 5, 7}; ${kernel("k_own", "v += table[v % 4]")}`,
+      "users.cpp": `${declaration} __device__ const unsigned *cursor = table + 1; ${kernel("k_other", "v += table[v % 4] + *cursor")}`,
+    });
+    const { copiesOf, worse } = await program.linkAndCompare();
+    expect(worse).toEqual([]);
+    expect(copiesOf("table")).toBe(1);
+  });
+
   test("inputs that were compiled for ThinLTO are partitioned too", async () => {
     const program = await GpuProgram.of(vendor, SHARED_STATE, "-O2 -foffload-lto=thin");
     expect(await program.recompiledKernels()).toEqual(["k_a1", "k_a2", "k_b1", "k_b2"]);

@@ -99,6 +99,10 @@ function chooseNames(members: readonly Member[]): { names: string[]; realNames: 
   return { names, realNames };
 }
 
+function castOf(symbol: string, from: number, to: number): string {
+  return `addrspacecast (ptr addrspace(${from}) ${symbol} to ptr${to === 0 ? "" : ` addrspace(${to})`})`;
+}
+
 function arrayLine(name: string, type: string, items: readonly string[], suffix = ""): string {
   return `@${name} = appending global [${items.length} x ${type}] [${items.map((item) => `${type} ${item}`).join(", ")}]${suffix}\n`;
 }
@@ -111,7 +115,7 @@ function specialLists(
 ): string {
   const pointerTo = (node: Node): string => {
     const space = node.entity.addressSpace;
-    return space === 0 ? symbolOf(node) : `addrspacecast (ptr addrspace(${space}) ${symbolOf(node)} to ptr)`;
+    return space === 0 ? symbolOf(node) : castOf(symbolOf(node), space, 0);
   };
   const kept = members.flatMap(({ node, form }) => (form === "definition" && node.entity.keptBy ? node : []));
   return [
@@ -135,10 +139,18 @@ function composeRecipe(plan: PartitionPlan, program: Program, header: Header): R
   const debugInputs = new Map<number, number>();
   let [size, material] = [0, ""];
 
+  // Clang puts a `const __device__` variable in constant memory, but declares it in global memory in other files.
+  const mention = (user: Node, used: Node, at: number): number | string => {
+    const position = required(positions.get(used));
+    const actual = required(members[position]).node.entity.addressSpace;
+    const assumed = user.summary.entities[user.entity.definition?.symbols[at] ?? -1]?.addressSpace ?? actual;
+    return assumed === actual ? position : castOf(encodeSymbol(required(names[position])), actual, assumed);
+  };
+
   const slices = members.map((member, position): Slice => {
     const { node, form } = member;
     const template = templateOf(member);
-    const symbols = form === "declaration" ? [position] : node.uses.map((used) => required(positions.get(used)));
+    const symbols = form === "declaration" ? [position] : node.uses.map((used, at) => mention(node, used, at));
     const slice = {
       module: getOrCreate(inputs, node.input, () => inputs.size),
       slot: template.slot,

@@ -13,8 +13,8 @@ export interface Slice {
   readonly linkage: string;
   /** As IR spells it, with the `@`. */
   readonly name: string;
-  /** For each of the template's symbols, its place in `Blueprint.slices`. */
-  readonly symbols: readonly number[];
+  /** For each of the template's symbols, its place in `Blueprint.slices`, or an expression to write instead. */
+  readonly symbols: readonly (number | string)[];
 }
 
 export interface Blueprint {
@@ -61,6 +61,10 @@ class Renderer {
     return `!${this.nodeCount++}`;
   }
 
+  private spell(symbol: number | string): string {
+    return typeof symbol === "string" ? symbol : required(this.blueprint.slices[symbol]).name;
+  }
+
   private attributeGroup(digest: string): string {
     return getOrCreate(this.attributeGroups, digest, () => `#${this.attributeGroups.size}`);
   }
@@ -87,7 +91,7 @@ class Renderer {
   private addSlice({ module, slot, linkage, symbols }: Slice): void {
     const nodes: string[] = [];
     const fill = (_: string, kind: string, value: string): string => {
-      if (kind === "s") return required(this.blueprint.slices[required(symbols[Number(value)])]).name;
+      if (kind === "s") return this.spell(required(symbols[Number(value)]));
       if (kind === "a") return this.attributeGroup(value);
       if (kind === "d") return this.debugNode(module, Number(value));
       if (kind === "p") return linkage;
