@@ -391,15 +391,16 @@ describe.each(OPENMP)("$name", (vendor) => {
       declared(
         `struct Of_${name} { volatile unsigned v; Of_${name}() { v = 1; } ~Of_${name}() { v = 0; } }; Of_${name} object_${name};`,
       ) + targetRegion(name, `v += object_${name}.v`);
-    const program = await GpuProgram.of(vendor, { "a.cpp": file("a"), "b.cpp": file("b") });
+    const program = await GpuProgram.of(vendor, { "z.cpp": file("z"), "a.cpp": file("a") });
     const { image, stockImage, symbols } = await program.linkAndCompare();
     const arrays = (bytes: Buffer) =>
       sectionsOf(bytes).flatMap(({ name, size, type }) =>
         /_array|[cd]tors/.test(name) ? `${name} ${type} ${size}` : [],
       );
     expect(arrays(image).sort()).toEqual(arrays(stockImage).sort());
-    // NVIDIA's linker has no such sections, so the runtime finds the entries by name.
-    if (vendor.isNvidia) expect(symbols.filter(({ name }) => name.startsWith("__init_array_object"))).toHaveLength(2);
+    // NVIDIA's linker has no such sections, so the runtime finds the entries by name and calls them in that order.
+    const files = symbols.flatMap(({ name }) => /^__init_array_object__GLOBAL__sub_I_(\w)/.exec(name)?.[1] ?? []);
+    if (vendor.isNvidia) expect(files).toEqual(["z", "a"]);
     else expect(arrays(image)).toContain(".init_array 14 16");
   });
 });

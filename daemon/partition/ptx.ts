@@ -9,6 +9,8 @@ const IDENTIFIER = /(?<![\w$.])[A-Za-z_$][\w$]*/g;
 /** In a comment, and in a prototype's label and its use. The program may have a symbol of the same name. */
 const CALL_NUMBER =
   /(?<=\/\/ callseq )\d+\b|(?<=\tprototype_)\d+(?= : \.callprototype)|(?<=\)\s*, prototype_)\d+(?=;)/g;
+/** The runtime calls constructors and destructors of one priority by the order of these variables, so theirs is kept. */
+const STRUCTOR_LIST = /^__(init|fini)_array_object_/;
 const FIRST_BODY = /^\{$/m;
 
 /** LLVM 19 numbers calls across all that a process compiles, and with -g the cubin holds the PTX. */
@@ -24,9 +26,9 @@ function sortVariables(ptx: string): string {
     const [name = "", ...targets] = line.match(IDENTIFIER) ?? [];
     const depth = targets.reduce((deepest, target) => Math.max(deepest, (depths.get(target) ?? -1) + 1), 0);
     depths.set(name, depth);
-    return { line, name, depth };
+    return { line, depth, key: STRUCTOR_LIST.exec(name)?.[0] ?? name };
   });
-  variables.sort((a, b) => b.depth - a.depth || compareText(b.name, a.name));
+  variables.sort((a, b) => a.depth - b.depth || compareText(a.key, b.key)).reverse();
   return ptx.replace(VARIABLE, () => required(variables.pop()).line);
 }
 
