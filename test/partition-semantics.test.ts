@@ -122,3 +122,25 @@ test("functions that are put in .init_array by hand run in their order", async (
   const library = `int trail;\n${[1, 2, 3, 4, 5].map(step).join("")}`;
   expect((await linkAndRun(library, "extern int trail;", onDevice("v = trail"))).outputs).toEqual(["12345", "12345"]);
 });
+
+test.each(["default", "hidden"])(
+  "a weak function of %s visibility yields to a static library's",
+  async (visibility) => {
+    const project = new Project(22, {
+      "library.cpp": "int base() { return 100; } int hook() { return 2; }",
+      "main.cpp": `extern "C" int printf(const char *, ...);
+      #pragma omp declare target
+      int base();
+      __attribute__((weak, visibility("${visibility}"))) int hook() { return 1; }
+      #pragma omp end declare target
+      int main() { int v = 0;\n${onDevice("v = base()")}${onDevice("v += hook()")}printf("%d", v); }`,
+    });
+    const { compile, link } = hostOpenMp("-O2 -foffload-lto");
+    await project.compile(compile, "main.cpp");
+    await project.run("llvm-ar rc library.a", await project.compile(["-O2 -fPIC"], "library.cpp"));
+    const [target] = (await project.link(...link, "-fuse-ld=lld main.o library.a -o app")).targets;
+    await project.linkStock(...link, "-fuse-ld=lld main.o library.a -o stock");
+    expect(target.mode).toBe("partitioned");
+    expect([await project.run("./app"), await project.run("./stock")]).toEqual(["102", "102"]);
+  },
+);

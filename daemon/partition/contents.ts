@@ -1,6 +1,6 @@
 /** What a partition holds of each thing that its roots reach. Whether the image is right is decided here. */
 
-import { isBorrowed, isSharedMemory, type Node, type Program } from "./program.js";
+import { isBorrowed, isSharedMemory, mayYieldToLibrary, type Node, type Program } from "./program.js";
 
 export type Form =
   /** The image's one definition. */
@@ -58,6 +58,7 @@ function formOfVariable(node: Node, { family }: Pick<Program, "family">, isShare
 /** For a node that is not among the partition's roots. */
 export function formOf(node: Node, program: Pick<Program, "family">, isShared: boolean): Form {
   if (!node.isDefined) return isBorrowed(node) ? "known" : "declaration";
+  if (mayYieldToLibrary(node.entity, program.family)) return "declaration";
   if (node.entity.kind === "variable") return formOfVariable(node, program, isShared);
   return node.entity.kind === "kernel" ? "declaration" : "copy";
 }

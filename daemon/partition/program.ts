@@ -114,6 +114,11 @@ function mayBeLibraryFunction({ kind, name }: Entity, family: Family): boolean {
   return family === "host" && kind !== "variable" && !name.startsWith("_Z");
 }
 
+/** A host's device link takes static libraries too, whose symbols only the last link sees. */
+export function mayYieldToLibrary({ linkage }: Entity, family: Family): boolean {
+  return family === "host" && linkage === "weak";
+}
+
 class Resolution {
   readonly modules: Node[][] = [];
   private readonly winners = new Map<string, Winner>();
@@ -193,7 +198,9 @@ function findRoots(resolution: Resolution, inputs: readonly ProgramInput[], fami
     if (node.entity.keptBy || node.entity.kind === "debug-info") kept.add(target);
     if (!node.entity.definition || isLocal(node.entity)) continue;
     if (!isOmittable(node.entity)) target.isExported = true;
-    if (mayBeLibraryFunction(node.entity, family)) kept.add(target);
+    const mayYield = mayYieldToLibrary(node.entity, family);
+    if (mayYield && node.entity.kind === "alias") throw new NeedsWholeProgram(`${node.entity.name} is a weak alias`);
+    if (mayYield || mayBeLibraryFunction(node.entity, family)) kept.add(target);
   }
   for (const { name } of inputs.flatMap((input) => ("symbols" in input ? input.symbols : []))) {
     const node = resolution.definitionOf(name);

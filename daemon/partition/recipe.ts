@@ -9,7 +9,7 @@ import type { Blueprint, Slice } from "./ir/render.js";
 import { encodeSymbol } from "./ir/syntax.js";
 import type { Template } from "./ir/templates.js";
 import { placeholder, promotedName, withoutSerialNumber } from "./names.js";
-import type { Node, Program } from "./program.js";
+import { mayYieldToLibrary, type Node, type Program } from "./program.js";
 
 export interface Recipe extends Omit<Blueprint, "modules"> {
   readonly plan: PartitionPlan;
@@ -42,7 +42,7 @@ function isInternalisedLate({ node, form }: Member): boolean {
   return form === "copy" && node.entity.kind === "function" && node.isExported && /^[ -~]+$/.test(node.entity.name);
 }
 
-function linkageOf(member: Member): string {
+function linkageOf(member: Member, { family }: Program): string {
   const { node, form } = member;
   const { linkage, visibility, isDsoLocal, kind } = node.entity;
   if (form === "copy" && !isInternalisedLate(member)) return linkage === "private" ? linkage : "internal";
@@ -54,7 +54,7 @@ function linkageOf(member: Member): string {
   if (form === "declaration")
     return `${linkage === "extern_weak" ? linkage : kind === "variable" ? "external" : ""} ${scope}`;
   // The optimiser would drop a linkonce definition that nothing here uses.
-  return `${isOurs ? "" : linkage.replace("linkonce", "weak")} ${scope}`;
+  return `${isOurs && !mayYieldToLibrary(node.entity, family) ? "" : linkage.replace("linkonce", "weak")} ${scope}`;
 }
 
 /** Each module has its own declaration of what none defines, and the partition needs one. */
@@ -154,7 +154,7 @@ function composeRecipe(plan: PartitionPlan, program: Program, header: Header): R
     const slice = {
       module: getOrCreate(inputs, node.input, () => inputs.size),
       slot: template.slot,
-      linkage: linkageOf(member),
+      linkage: linkageOf(member, program),
       name: encodeSymbol(required(names[position])),
       symbols,
     };
