@@ -8,23 +8,24 @@ import { NeedsWholeProgram } from "../system/errors.js";
 import { installation } from "../system/installation.js";
 import { type Child, readCaptured, type Surroundings, startChild, type Termination } from "../system/processes.js";
 
-/** These get no reply. */
+/** These get no reply. The first two add a module, and modules are numbered in that order. */
 export type Step =
-  /** Parses text, for what follows. A target machine is kept for each name but the empty one. */
-  | { type: "load"; text: Uint8Array; machine: string; cpu: string; features: string; level: number }
-  | { type: "optimise"; internalise: readonly string[]; passes: string };
-
-export type Question =
-  /** Prints bitcode as text. */
   | { type: "read"; bitcode: Uint8Array }
-  | { type: "print" }
-  /** Ends the work on the module. */
-  | { type: "emit"; assembly: boolean };
+  /** A target machine is kept for each name but the empty one. */
+  | { type: "load"; text: Uint8Array; machine: string; cpu: string; features: string; level: number }
+  | { type: "optimise"; module: number; internalise: readonly string[]; passes: string };
 
+/** Asks for every module in one form. The last question ends the work on them. */
+export interface Question {
+  readonly form: "ir" | "assembly" | "object";
+  readonly isLast: boolean;
+}
+
+/** By module. */
 export interface Reply {
-  readonly data: Uint8Array;
+  readonly outputs: readonly Buffer[];
   /** Since the last reply. Each ends in a NUL. */
-  readonly warnings: string;
+  readonly warnings: readonly Buffer[];
 }
 
 /** Processes are interchangeable only if all of this is equal. */
@@ -95,7 +96,7 @@ export class CodeGenerator {
   ask(steps: readonly Step[], question: Question): Promise<Reply> {
     return new Promise((resolve, reject) => {
       if (this.failure) throw this.failure;
-      const frames = Buffer.concat([...steps, question].map(encodeFrame));
+      const frames = Buffer.concat([...steps, { type: "answer", ...question }].map(encodeFrame));
       this.largestJob = Math.max(this.largestJob, frames.length);
       this.waiting = { resolve, reject };
       this.socket.write(frames);

@@ -1,4 +1,4 @@
-/** Turns the text of one partition into an object file. */
+/** Turns the texts of partitions into object files. */
 
 import { withFiles } from "../device/linker-command.js";
 import { type BenchContext, Workbench } from "../device/workbench.js";
@@ -6,8 +6,8 @@ import type { Workshop } from "../device/workshop.js";
 import { rangeOf } from "../images/range.js";
 import { readSymbols } from "../images/symbols.js";
 import { asBuffer } from "../system/bytes.js";
-import { required } from "../system/collections.js";
-import { type CodeGenerator, type Generation, type Question, type Step, withCodeGenerator } from "./code-generator.js";
+import { allInOrder, required } from "../system/collections.js";
+import { type CodeGenerator, type Generation, type Step, withCodeGenerator } from "./code-generator.js";
 import { findIndirectRootsInPool } from "./ir/pointers.js";
 import type { CodeOptions } from "./options.js";
 import { canonicalPtx } from "./ptx.js";
@@ -75,64 +75,91 @@ function assemble(
   });
 }
 
-async function generate(
-  generator: CodeGenerator,
-  { text, target, hasCode, internalisedLate, mayBeIndirect, roots, kernels }: Task,
-  { options, ptxas }: Compiler<CompileContext>,
-  keep: KeepStage | undefined,
-): Promise<{ code: Uint8Array; warnings: string } | { indirectRoots: number[] }> {
+type Generated = { code: Uint8Array; warnings: string } | { indirectRoots: number[] };
+
+/** A task, and where its stages go under `--save-temps`. */
+export type KeptTask = Task & { readonly keep?: KeepStage };
+
+/** A step at a time for all the modules, which is faster, as its code stays in the processor's caches. */
+function optimisingSteps(tasks: readonly Task[], options: CodeOptions): Step[] {
   const { cpu, optimisationLevel, backEndLevel: level } = options;
   const features = options.features.join(",");
-  const machine = asBuffer(text).includes(ALTERS_MACHINE) ? "" : JSON.stringify([target, cpu, features, level]);
-  const emit: Question = { type: "emit", assembly: ptxas !== undefined };
-  const warnings: string[] = [];
-  const isNews = (text: string): boolean =>
-    text !== "" && !(roots.length > kernels.length && text.includes(LACKS_KERNEL));
-  const ask = async (steps: readonly Step[], question: Question): Promise<Uint8Array> => {
-    const reply = await generator.ask(steps, question);
-    warnings.push(...reply.warnings.split("\0").filter(isNews));
-    return reply.data;
+  const machineOf = ({ text, target }: Task): string =>
+    asBuffer(text).includes(ALTERS_MACHINE) ? "" : JSON.stringify([target, cpu, features, level]);
+  const run = (module: number, passes: string, internalise: readonly string[] = []): Step => {
+    return { type: "optimise", module, internalise, passes };
   };
-
-  const optimise: Step[] = [
-    { type: "load", text, machine, cpu, features, level },
-    { type: "optimise", internalise: [], passes: hasCode ? `verify,lto<O${optimisationLevel}>` : "verify" },
-    { type: "optimise", internalise: internalisedLate, passes: "elim-avail-extern,globaldce" },
+  return [
+    ...tasks.map((task): Step => ({ type: "load", text: task.text, machine: machineOf(task), cpu, features, level })),
+    ...tasks.map((_, module) => run(module, "verify")),
+    ...tasks.flatMap(({ hasCode }, module) => (hasCode ? run(module, `lto<O${optimisationLevel}>`) : [])),
+    ...tasks.map(({ internalisedLate }, module) => run(module, "elim-avail-extern,globaldce", internalisedLate)),
   ];
-  if (mayBeIndirect || keep) {
-    const optimised = await ask(optimise.splice(0), { type: "print" });
-    const indirectRoots = mayBeIndirect ? await findIndirectRootsInPool(optimised, roots, kernels) : [];
-    if (indirectRoots.length > 0) {
-      // NVIDIA's back end remembers a module by its address until it has emitted it, so an empty one is emitted.
-      await ask([{ type: "optimise", internalise: [], passes: "internalize,globaldce" }], emit);
-      return { indirectRoots };
-    }
-    keep?.("opt.ll", optimised);
-  }
-  const code = await ask(optimise, emit);
-  return { code, warnings: warnings.map((warning) => `warning: ${warning.trimEnd()}\n`).join("") };
 }
 
-export async function compilePartition(
-  task: Task,
-  compiler: Compiler<CompileContext>,
-  keep: KeepStage | undefined,
-): Promise<Compiled> {
-  const { generation, ptxas, shop } = compiler;
-  keep?.("ll", task.text);
-  const generated = await withCodeGenerator(generation, shop, shop.settings.jobs, (generator) =>
-    generate(generator, task, compiler, keep),
-  );
-  if ("indirectRoots" in generated) return generated;
+function warningsOf({ roots, kernels }: Task, said: string): string {
+  return said
+    .split("\0")
+    .filter((text) => text !== "" && !(roots.length > kernels.length && text.includes(LACKS_KERNEL)))
+    .map((text) => `warning: ${text.trimEnd()}\n`)
+    .join("");
+}
 
+async function generate(
+  generator: CodeGenerator,
+  tasks: readonly KeptTask[],
+  { options, ptxas }: Compiler<CompileContext>,
+): Promise<Generated[]> {
+  const steps = optimisingSteps(tasks, options);
+  const needsLook = tasks.some(({ mayBeIndirect, keep }) => mayBeIndirect || keep);
+  const optimised = needsLook ? await generator.ask(steps.splice(0), { form: "ir", isLast: false }) : undefined;
+  const indirect = await allInOrder(
+    tasks.map(({ mayBeIndirect, roots, kernels }, module) =>
+      // A copy, as the reply is a view of a larger buffer.
+      mayBeIndirect
+        ? findIndirectRootsInPool(new Uint8Array(required(optimised?.outputs[module])), roots, kernels)
+        : [],
+    ),
+  );
+  for (const [module, indirectRoots] of indirect.entries()) {
+    // NVIDIA's back end remembers a module by its address until it has emitted it, so an empty one is emitted.
+    if (indirectRoots.length > 0)
+      steps.push({ type: "optimise", module, internalise: [], passes: "internalize,globaldce" });
+    else tasks[module]?.keep?.("opt.ll", required(optimised?.outputs[module]));
+  }
+  const { outputs, warnings } = await generator.ask(steps, { form: ptxas ? "assembly" : "object", isLast: true });
+  return tasks.map((task, module) => {
+    const indirectRoots = required(indirect[module]);
+    if (indirectRoots.length > 0) return { indirectRoots };
+    const said = `${optimised?.warnings[module] ?? ""}${warnings[module]}`;
+    return { code: new Uint8Array(required(outputs[module])), warnings: warningsOf(task, said) };
+  });
+}
+
+async function finish(task: KeptTask, generated: Generated, compiler: Compiler<CompileContext>): Promise<Compiled> {
+  if ("indirectRoots" in generated) return generated;
+  const { ptxas, shop } = compiler;
   const ptx = ptxas && canonicalPtx(generated.code);
-  if (ptx) keep?.("ptx", ptx);
-  // A copy, as the reply is a view of a larger buffer.
-  const { object, output } =
-    ptxas && ptx ? await assemble(ptx, ptxas, shop) : { object: new Uint8Array(generated.code), output: "" };
+  if (ptx) task.keep?.("ptx", ptx);
+  const { object, output } = ptxas && ptx ? await assemble(ptx, ptxas, shop) : { object: generated.code, output: "" };
   const undefinedNames = new Set(
     required(readSymbols(rangeOf(object))).flatMap(({ name, isDefined }) => (isDefined ? [] : name)),
   );
   const needs = task.names.flatMap((name, position) => (undefinedNames.has(name) ? position : []));
   return { object, needs, warnings: generated.warnings + output };
+}
+
+/** On one core. Each partition is compiled apart from the others, and gives the bytes that it would alone. */
+export async function compilePartitions(
+  tasks: readonly KeptTask[],
+  compiler: Compiler<CompileContext>,
+): Promise<Compiled[]> {
+  const { generation, shop } = compiler;
+  for (const { keep, text } of tasks) keep?.("ll", text);
+  const generated = await withCodeGenerator(generation, shop, shop.settings.jobs, (generator) =>
+    generate(generator, tasks, compiler),
+  );
+  const compiled: Compiled[] = [];
+  for (const [index, task] of tasks.entries()) compiled.push(await finish(task, required(generated[index]), compiler));
+  return compiled;
 }

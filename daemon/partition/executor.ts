@@ -1,13 +1,15 @@
-/** Where partitions are compiled. Every executor runs `compilePartition`, so all give the same bytes. */
+/** Where partitions are compiled. Every executor runs `compilePartitions`, so all give the same bytes. */
 
 import type { DigestedFile } from "../cache/file-digests.js";
 import type { Dependencies } from "../device/dependencies.js";
+import { Batcher } from "../system/batcher.js";
+import { allInOrder, getOrCreate, required } from "../system/collections.js";
 import type { Demand, Lane } from "../system/scheduler.js";
 import {
   type CompileContext,
   type Compiled,
   type Compiler,
-  compilePartition,
+  compilePartitions,
   type KeepStage,
   type Task,
 } from "./compile.js";
@@ -48,13 +50,34 @@ export interface Executor {
   compile(job: CompileJob): Promise<Execution>;
 }
 
-/** For a job that has its turn. */
-export async function compileHere(job: Omit<CompileJob, "demand" | "equipment">): Promise<Execution> {
+type ReadyJob = Omit<CompileJob, "demand" | "equipment">;
+
+/** In bytes of IR. This takes about a third of a second, which is the most that a stopped link throws away. */
+const MAX_BATCH_SIZE = 192 << 10;
+
+/** For partitions of `size` bytes of IR. */
+export function demandOf(size: number): Demand {
+  return { cost: size, memory: (50 << 20) + 50 * size };
+}
+
+/** For jobs of one compiler that have their turn. They divide its time by their sizes. */
+async function compileTogether(jobs: readonly ReadyJob[]): Promise<Execution[]> {
   const start = performance.now();
-  const compiled = await compilePartition(await job.prepare(), job.compiler, job.keep);
-  return { compiled, durationMs: performance.now() - start, node: null };
+  const tasks = await allInOrder(jobs.map(async ({ prepare, keep }) => ({ ...(await prepare()), keep })));
+  const results = await compilePartitions(tasks, required(jobs[0]).compiler);
+  const sizes = tasks.map(({ text }) => text.length);
+  const msPerByte = (performance.now() - start) / sizes.reduce((sum, size) => sum + size);
+  return results.map((compiled, index) => ({ compiled, durationMs: msPerByte * required(sizes[index]), node: null }));
+}
+
+/** For a job that has its turn. */
+export async function compileHere(job: ReadyJob): Promise<Execution> {
+  return required((await compileTogether([job]))[0]);
 }
 
 export function localExecutor(lane: Lane): Executor {
-  return { compile: (job) => lane.run(job.demand, () => compileHere(job)) };
+  const batchers = new Map<CompileJob["compiler"], Batcher<ReadyJob, Execution>>();
+  const create = (): Batcher<ReadyJob, Execution> =>
+    new Batcher(lane, { maxSize: MAX_BATCH_SIZE, demandOf, run: compileTogether });
+  return { compile: (job) => getOrCreate(batchers, job.compiler, create).add(job, job.demand.cost) };
 }

@@ -15,7 +15,7 @@ import { NeedsWholeProgram } from "../system/errors.js";
 import { nameOf } from "../targets/target.js";
 import { identifyLibLlvm } from "../toolchain/tool-identity.js";
 import { type Compiled, type Compiler, type KeepStage, taskOf } from "./compile.js";
-import { type Equipment, type Executor, equipmentOf } from "./executor.js";
+import { demandOf, type Equipment, type Executor, equipmentOf } from "./executor.js";
 import { FinalLink } from "./final-link.js";
 import { finishObject } from "./finish-object.js";
 import { renderPartition, renderPartitionInPool } from "./ir/render.js";
@@ -182,7 +182,7 @@ export class PartitionedLink {
     const render = isQuick ? renderPartition : renderPartitionInPool;
     const { compiled, durationMs, node } = await this.job.executor.compile({
       ...{ keep, compiler: this.job.compiler, equipment: this.equipment },
-      demand: { cost: size, memory: (50 << 20) + 50 * size },
+      demand: demandOf(size),
       prepare: async () => taskOf(recipe, await render({ prologue, notes, slices, modules })),
     });
     const hasCode = plan.roots.some(({ entity }) => entity.kind === "kernel" || entity.kind === "function");

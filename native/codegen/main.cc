@@ -1,4 +1,4 @@
-// A code generator: holds one toolchain's libLLVM and works on one module at a time, a step per
+// A code generator: holds one toolchain's libLLVM and works on a few modules at a time, a step per
 // message on standard input. It is a process of its own because LLVM aborts on errors and keeps
 // its options in globals. daemon/partition/code-generator.ts is its only client.
 //
@@ -8,18 +8,39 @@
 #include "wire/wire.h"
 
 #include <cstdio>
+#include <deque>
 #include <malloc.h>
 #include <map>
 #include <memory>
 #include <sys/resource.h>
 #include <unistd.h>
 #include <utility>
+#include <vector>
 
 namespace offlink {
 namespace {
 
 using Ref = Llvm::Ref;
 using Owned = std::unique_ptr<void, void (*)(Ref)>;
+
+// The context owns the module. Modules share nothing but their target machine.
+struct Unit {
+  const Llvm &llvm;
+  std::shared_ptr<void> machine = nullptr;
+  Owned context{llvm.ContextCreate(), llvm.ContextDispose};
+  Ref module = nullptr;
+  std::string diagnostics = "";
+  bool has_failed = false;
+
+  void check() const {
+    if (has_failed) throw std::runtime_error(diagnostics);
+  }
+};
+
+std::string take_message(const Llvm &llvm, char *text) {
+  const std::unique_ptr<char, void (*)(char *)> owner(text, llvm.DisposeMessage);
+  return text;
+}
 
 class CodeGenerator {
 public:
@@ -28,36 +49,38 @@ public:
   // Any failure throws and so ends the process, as LLVM's state cannot be trusted after one.
   void serve(const wire::Message &request) {
     const std::string &type = request.string("type");
-    wire::Writer reply;
     if (type == "read") read_bitcode(request.string("bitcode"));
     else if (type == "load") load(request);
-    else if (type == "optimise") optimise(request);
-    else if (type == "emit") emit(request.flag("assembly"), reply);
-    if (type == "read" || type == "print") reply.bytes("data", message(llvm_.PrintModuleToString(module_)));
-    if (has_failed_) throw std::runtime_error(diagnostics_);
-    // Their warnings go with the next reply. Waking the daemon for nothing would cost it a core's turn.
-    if (type == "load" || type == "optimise") return;
-    reply.text("warnings", std::exchange(diagnostics_, "")).send(STDIN_FILENO);
-    // After the reply, so that nobody waits for it. The context owns the module.
-    if (type == "read" || type == "emit") context_.reset();
+    else if (type == "optimise") optimise(units_.at(request.number("module")), request);
+    else answer(request.string("form"), request.flag("isLast"));
   }
 
 private:
-  std::string message(char *text) const {
-    const std::unique_ptr<char, void (*)(char *)> owner(text, llvm_.DisposeMessage);
-    return text;
+  std::string message(char *text) const { return take_message(llvm_, text); }
+
+  void answer(const std::string &form, bool is_last) {
+    std::vector<std::string> outputs, warnings;
+    for (Unit &unit : units_) {
+      outputs.push_back(form == "ir" ? message(llvm_.PrintModuleToString(unit.module)) : emit(unit, form == "assembly"));
+      unit.check();
+      warnings.push_back(std::exchange(unit.diagnostics, ""));
+    }
+    wire::Writer().byte_strings("outputs", outputs).byte_strings("warnings", warnings).send(STDIN_FILENO);
+    // After the reply, so that nobody waits for it.
+    if (is_last) units_.clear();
   }
 
-  void start_context() {
-    context_.reset(llvm_.ContextCreate());
+  Unit &add_unit() {
+    Unit &added = units_.emplace_back(Unit{llvm_});
     const auto on_diagnostic = [](Ref diagnostic, void *opaque) {
-      auto &self = *static_cast<CodeGenerator *>(opaque);
-      const Llvm::Severity severity = self.llvm_.GetDiagInfoSeverity(diagnostic);
+      auto &unit = *static_cast<Unit *>(opaque);
+      const Llvm::Severity severity = unit.llvm.GetDiagInfoSeverity(diagnostic);
       if (severity == Llvm::kRemark) return;
-      self.has_failed_ |= severity == Llvm::kError;
-      self.diagnostics_ += self.message(self.llvm_.GetDiagInfoDescription(diagnostic)) + '\0';
+      unit.has_failed |= severity == Llvm::kError;
+      unit.diagnostics += take_message(unit.llvm, unit.llvm.GetDiagInfoDescription(diagnostic)) + '\0';
     };
-    llvm_.ContextSetDiagnosticHandler(context_.get(), on_diagnostic, this);
+    llvm_.ContextSetDiagnosticHandler(added.context.get(), on_diagnostic, &added);
+    return added;
   }
 
   Ref buffer_of(const std::string &bytes) const {
@@ -65,31 +88,31 @@ private:
   }
 
   void read_bitcode(const std::string &bitcode) {
-    start_context();
+    Unit &unit = add_unit();
     // Local values then print as numbers, which tells them from named types.
-    llvm_.ContextSetDiscardValueNames(context_.get(), true);
+    llvm_.ContextSetDiscardValueNames(unit.context.get(), true);
     const Owned buffer(buffer_of(bitcode), llvm_.DisposeMemoryBuffer);
-    has_failed_ |= llvm_.ParseBitcodeInContext2(context_.get(), buffer.get(), &module_) != 0;
-    if (has_failed_) throw std::runtime_error(diagnostics_);
+    unit.has_failed |= llvm_.ParseBitcodeInContext2(unit.context.get(), buffer.get(), &unit.module) != 0;
+    unit.check();
   }
 
   void load(const wire::Message &request) {
-    start_context();
+    Unit &unit = add_unit();
     char *error = nullptr;
     // The parser takes the buffer over.
-    if (llvm_.ParseIRInContext(context_.get(), buffer_of(request.string("text")), &module_, &error))
+    if (llvm_.ParseIRInContext(unit.context.get(), buffer_of(request.string("text")), &unit.module, &error))
       throw std::runtime_error(message(error));
-    llvm_.ContextSetDiscardValueNames(context_.get(), true);
+    unit.check();
+    llvm_.ContextSetDiscardValueNames(unit.context.get(), true);
 
     // A machine takes milliseconds to warm up, so one is kept for each name that the client gives.
     const std::string &name = request.string("machine");
-    if (name.empty()) machines_.erase(name);
-    if (!machines_.contains(name)) machines_.emplace(name, create_machine(request));
-    machine_ = machines_.at(name).get();
+    unit.machine = machines_.contains(name) ? machines_.at(name) : create_machine(unit.module, request);
+    if (!name.empty()) machines_[name] = unit.machine;
   }
 
-  Owned create_machine(const wire::Message &request) const {
-    const char *triple = llvm_.GetTarget(module_);
+  Owned create_machine(Ref module, const wire::Message &request) const {
+    const char *triple = llvm_.GetTarget(module);
     Ref target = nullptr;
     char *error = nullptr;
     if (llvm_.GetTargetFromTriple(triple, &target, &error)) throw std::runtime_error(message(error));
@@ -98,29 +121,29 @@ private:
             llvm_.DisposeTargetMachine};
   }
 
-  void optimise(const wire::Message &request) {
+  void optimise(const Unit &unit, const wire::Message &request) const {
     for (const std::string &name : request.strings("internalise"))
-      if (Ref function = llvm_.GetNamedFunction(module_, name.c_str())) llvm_.SetLinkage(function, Llvm::kInternalLinkage);
+      if (Ref function = llvm_.GetNamedFunction(unit.module, name.c_str())) llvm_.SetLinkage(function, Llvm::kInternalLinkage);
     const Owned options(llvm_.CreatePassBuilderOptions(), llvm_.DisposePassBuilderOptions);
-    if (Ref error = llvm_.RunPasses(module_, request.string("passes").c_str(), machine_, options.get()))
+    if (Ref error = llvm_.RunPasses(unit.module, request.string("passes").c_str(), unit.machine.get(), options.get()))
       throw std::runtime_error(llvm_.GetErrorMessage(error));
+    unit.check();
   }
 
-  void emit(bool is_assembly, wire::Writer &reply) {
+  std::string emit(const Unit &unit, bool is_assembly) const {
     Ref output = nullptr;
     char *error = nullptr;
-    if (llvm_.TargetMachineEmitToMemoryBuffer(machine_, module_, is_assembly ? Llvm::kAssembly : Llvm::kObject, &error, &output))
+    const Llvm::FileType type = is_assembly ? Llvm::kAssembly : Llvm::kObject;
+    if (llvm_.TargetMachineEmitToMemoryBuffer(unit.machine.get(), unit.module, type, &error, &output))
       throw std::runtime_error(message(error));
     const Owned owner(output, llvm_.DisposeMemoryBuffer);
-    reply.bytes("data", {llvm_.GetBufferStart(output), llvm_.GetBufferSize(output)});
+    return {llvm_.GetBufferStart(output), llvm_.GetBufferSize(output)};
   }
 
   const Llvm &llvm_;
-  Owned context_{nullptr, llvm_.ContextDispose};
-  std::map<std::string, Owned> machines_;
-  Ref module_ = nullptr, machine_ = nullptr;
-  std::string diagnostics_;
-  bool has_failed_ = false;
+  std::map<std::string, std::shared_ptr<void>> machines_;
+  // A deque, since LLVM holds the address of each.
+  std::deque<Unit> units_;
 };
 
 [[noreturn]] void run(int argc, char **argv) {
