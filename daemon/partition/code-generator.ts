@@ -40,6 +40,16 @@ export interface Generation {
 export class Killed extends NeedsWholeProgram {}
 class Crashed extends NeedsWholeProgram {}
 
+/** Handing memory back after each module only to fault it in for the next is slow, and so are small pages. */
+const HEAP_SETTINGS = Object.entries({
+  mmap_threshold: 32 << 20,
+  trim_threshold: 64 << 20,
+  hugetlb: 1,
+  top_pad: 4 << 20,
+})
+  .map(([name, value]) => `glibc.malloc.${name}=${value}`)
+  .join(":");
+
 const MAX_REPLY_SIZE = 2 ** 31;
 const ATTEMPTS_IF_KILLED = 3;
 const ATTEMPTS_IF_CRASHED = 2;
@@ -65,7 +75,7 @@ export class CodeGenerator {
     try {
       const surroundings = {
         cwd: llvmOptions.length > 0 ? cwd : "/",
-        env: { LD_LIBRARY_PATH: env.LD_LIBRARY_PATH },
+        env: { LD_LIBRARY_PATH: env.LD_LIBRARY_PATH, GLIBC_TUNABLES: HEAP_SETTINGS },
         isIdle,
       };
       this.child = startChild([installation.codeGenerator, library, ...llvmOptions], surroundings, [

@@ -7,9 +7,11 @@ import { isQuickToRead, readImage, readImageInPool } from "../inputs/extract.js"
 import { Batcher } from "../system/batcher.js";
 import { allInOrder, required } from "../system/collections.js";
 import { NeedsWholeProgram } from "../system/errors.js";
+import { pooled } from "../system/pool.js";
+import type { Demand } from "../system/scheduler.js";
 import { type Generation, type Step, withCodeGenerator } from "./code-generator.js";
-import { type ModuleSummary, readModuleInPool } from "./ir/module.js";
-import { type Outline, outlineModuleInPool } from "./ir/outline.js";
+import { type ModuleSummary, readModule } from "./ir/module.js";
+import { moduleSource, type Outline, outlineOf } from "./ir/outline.js";
 import type { ModuleText } from "./ir/templates.js";
 
 /** Templates are several times the size of the bitcode and quickly made again, so they are never stored. */
@@ -23,10 +25,23 @@ const READING_COST = 2 ** 40;
 /** In bytes of bitcode. */
 const MAX_BATCH_SIZE = 256 << 10;
 
-interface Reading {
-  readonly input: DeviceInput;
-  use(printed: Uint8Array): Promise<unknown>;
+type Module = ReturnType<typeof readModule>;
+
+/** Small batches all cost the same, and so go target by target. One target then plans while the next is read. */
+function demandOf(size: number): Demand {
+  return { cost: READING_COST + Math.max(size, MAX_BATCH_SIZE), memory: (50 << 20) + 60 * size };
 }
+
+function readModules(printed: readonly Uint8Array[]): Module[] {
+  return printed.map(readModule);
+}
+
+function outlineModules(printed: readonly Uint8Array[]): Outline[] {
+  return printed.map((text) => outlineOf(moduleSource(text)));
+}
+
+const readModulesInPool = pooled(import.meta.url, readModules);
+const outlineModulesInPool = pooled(import.meta.url, outlineModules);
 
 export function forgetModuleTexts(): void {
   recentTexts.clear();
@@ -37,18 +52,13 @@ export class ModuleLoader {
   private readonly texts = new Map<string, ModuleText | Promise<ModuleText>>();
   /** What was printed for an outline, until it is read in full. */
   private readonly outlined = new Map<string, Uint8Array>();
-  private readonly batcher: Batcher<Reading, unknown>;
+  private readonly reader = this.inBatches((inputs) => this.readTogether(inputs));
+  private readonly outliner = this.inBatches((inputs) => this.outlineTogether(inputs));
 
   constructor(
     private readonly generation: Generation,
     private readonly shop: Workshop,
-  ) {
-    this.batcher = new Batcher(shop.lane, {
-      maxSize: MAX_BATCH_SIZE,
-      demandOf: (size) => ({ cost: READING_COST + size, memory: (50 << 20) + 60 * size }),
-      run: (readings) => this.readTogether(readings),
-    });
-  }
+  ) {}
 
   async summaryOf(input: DeviceInput): Promise<ModuleSummary> {
     return (
@@ -57,12 +67,8 @@ export class ModuleLoader {
   }
 
   async outlineOf(input: DeviceInput): Promise<Outline> {
-    const outline = (printed: Uint8Array): Promise<Outline> => {
-      this.outlined.set(input.digest, printed);
-      return outlineModuleInPool(printed);
-    };
     const key = cacheKey("outline", this.keyOf(input));
-    return (await this.shop.cache.obtain(key, this.shop.signal, () => this.withPrinted(input, outline))).value;
+    return (await this.shop.cache.obtain(key, this.shop.signal, () => this.outliner(input))).value;
   }
 
   textOf(input: DeviceInput): ModuleText | Promise<ModuleText> {
@@ -78,26 +84,34 @@ export class ModuleLoader {
     return cacheKey("module", this.generation.digest, input.digest);
   }
 
-  private read(input: DeviceInput): ReturnType<typeof readModuleInPool> {
-    return this.withPrinted(input, async (printed) => {
-      const module = await readModuleInPool(printed);
-      this.texts.set(input.digest, module.text);
-      recentTexts.set(this.keyOf(input), module.text);
-      return module;
-    });
+  private async read(input: DeviceInput): Promise<Module> {
+    const module = await this.reader(input);
+    this.texts.set(input.digest, module.text);
+    recentTexts.set(this.keyOf(input), module.text);
+    return module;
   }
 
-  private withPrinted<T>(input: DeviceInput, use: (printed: Uint8Array) => Promise<T>): Promise<T> {
-    return this.batcher.add({ input, use }, input.location.size).catch((error) => {
-      throw error instanceof NeedsWholeProgram ? new NeedsWholeProgram(`${input.label}: ${error.message}`) : error;
-    }) as Promise<T>;
+  private inBatches<T>(run: (inputs: readonly DeviceInput[]) => Promise<T[]>): (input: DeviceInput) => Promise<T> {
+    let batcher: Batcher<DeviceInput, T> | undefined;
+    return (input) => {
+      batcher ??= new Batcher(this.shop.lane, { maxSize: MAX_BATCH_SIZE, demandOf, run });
+      return batcher.add(input, input.location.size).catch((error) => {
+        throw error instanceof NeedsWholeProgram ? new NeedsWholeProgram(`${input.label}: ${error.message}`) : error;
+      });
+    };
   }
 
-  private async readTogether(readings: readonly Reading[]): Promise<unknown[]> {
-    const known = readings.map(({ input }) => this.outlined.get(input.digest));
-    for (const { input } of readings) this.outlined.delete(input.digest);
-    const printed = await this.print(readings.flatMap(({ input }, index) => (known[index] ? [] : input)));
-    return allInOrder(readings.map(({ use }, index) => use(known[index] ?? required(printed.shift()))));
+  private async outlineTogether(inputs: readonly DeviceInput[]): Promise<Outline[]> {
+    const printed = await this.print(inputs);
+    for (const [index, { digest }] of inputs.entries()) this.outlined.set(digest, required(printed[index]));
+    return outlineModulesInPool(printed);
+  }
+
+  private async readTogether(inputs: readonly DeviceInput[]): Promise<Module[]> {
+    const known = inputs.map(({ digest }) => this.outlined.get(digest));
+    for (const { digest } of inputs) this.outlined.delete(digest);
+    const printed = await this.print(inputs.filter((_, index) => !known[index]));
+    return readModulesInPool(known.map((text) => text ?? required(printed.shift())));
   }
 
   private async print(inputs: readonly DeviceInput[]): Promise<Uint8Array[]> {
@@ -111,7 +125,6 @@ export class ModuleLoader {
     const { outputs } = await withCodeGenerator(generation, shop, shop.settings.jobs, (generator) =>
       generator.ask(steps, { form: "ir", isLast: true }),
     );
-    // Each would otherwise take the whole reply with it to the pool.
-    return outputs.length > 1 ? outputs.map((output) => new Uint8Array(output)) : [...outputs];
+    return [...outputs];
   }
 }

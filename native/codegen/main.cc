@@ -9,7 +9,6 @@
 
 #include <cstdio>
 #include <deque>
-#include <malloc.h>
 #include <map>
 #include <memory>
 #include <sys/resource.h>
@@ -150,11 +149,6 @@ private:
   if (argc < 2) throw std::runtime_error("usage: codegen LIBLLVM [LLVM OPTION]...");
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
-#ifdef __GLIBC__
-  // Handing memory back after each module only to fault it in for the next is slow.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 64 << 20);
-#endif
 
   const Llvm llvm(argv[1]);
   for (const char *target : {"AMDGPU", "NVPTX", "X86", "AArch64"}) llvm.initialise_target(target);

@@ -4,7 +4,6 @@ import { basename } from "node:path";
 import { digestOf } from "../../system/bytes.js";
 import { required } from "../../system/collections.js";
 import { NeedsWholeProgram } from "../../system/errors.js";
-import { pooled } from "../../system/pool.js";
 import { isUnstable, stablePartOf } from "../names.js";
 import { type Global, type GlobalFacts, parseGlobal } from "./globals.js";
 import { type ModuleFlag, type NamedMetadata, readNamedMetadata } from "./metadata.js";
@@ -216,5 +215,3 @@ export function readModule(text: Uint8Array): { summary: ModuleSummary; text: Mo
   const debugDigest = /!(Generic)?DI/.test(source) ? outlineOf(source).digest : "";
   return new ModuleReader(splitModule(source), debugDigest).read();
 }
-
-export const readModuleInPool = pooled(import.meta.url, readModule);

@@ -3,7 +3,6 @@
 import { asBuffer, digestOf } from "../../system/bytes.js";
 import { getOrCreate } from "../../system/collections.js";
 import { NeedsWholeProgram } from "../../system/errors.js";
-import { pooled } from "../../system/pool.js";
 import { UNIT_ID, UNIT_ID_MARK } from "../names.js";
 
 export interface Outline {
@@ -47,9 +46,3 @@ export function outlineOf(source: string): Outline {
   }
   return { digest: digestOf(pieces.join("") + source.slice(end)), unitIds: [...numbers.keys()] };
 }
-
-function outlineModule(text: Uint8Array): Outline {
-  return outlineOf(moduleSource(text));
-}
-
-export const outlineModuleInPool = pooled(import.meta.url, outlineModule);
