@@ -12,6 +12,7 @@ export interface RecompiledReport {
   readonly kind: "code" | "shared" | "data";
   /** The kernels, functions or variables that it defines. */
   readonly roots: readonly string[];
+  /** Small partitions that were compiled in one batch divide its time by their sizes. */
   readonly durationMs: number;
   /** The cluster's node that compiled it, or null for this machine. */
   readonly node: string | null;

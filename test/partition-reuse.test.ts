@@ -47,6 +47,18 @@ describe.each(KERNEL_LANGUAGES)("$name", (vendor) => {
 
     await expectSameAsCold(program, { OFFLINK_JOBS: "3", OFFLINK_MAX_MEMORY: "1M" });
   });
+
+  test("partitions that share a batch give the bytes that they give alone", async () => {
+    const bodies = ["v = cube(v)", "v = table[v & 1](v)", "v = v * 1.5f + v / 3.f", "v += counter++"];
+    const kernels = Array.from({ length: 16 }, (_, index) => kernel(`k_${index}`, `${bodies[index % 4]} + ${index}`));
+    const source = `__device__ unsigned cube(unsigned), halve(unsigned), counter;
+      __device__ unsigned (*table[])(unsigned) = {cube, halve};\n${kernels.join("")}`;
+    const program = await GpuProgram.of(vendor, { "math.cpp": SOURCES["math.cpp"], "a.cpp": source });
+    program.env.OFFLINK_JOBS = "1";
+    expect((await program.relink()).partitionCount).toBeGreaterThan(12);
+    // With more cores than partitions there are no batches. The cap on memory runs them one at a time.
+    await expectSameAsCold(program, { OFFLINK_JOBS: "64", OFFLINK_MAX_MEMORY: "1M" });
+  });
 });
 
 describe.each(OPENMP)("$name", (vendor) => {

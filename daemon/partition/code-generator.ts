@@ -40,14 +40,16 @@ export interface Generation {
 export class Killed extends NeedsWholeProgram {}
 class Crashed extends NeedsWholeProgram {}
 
-/** Handing memory back after each module only to fault it in for the next is slow, and so are small pages. */
-const HEAP_SETTINGS = Object.entries({
-  mmap_threshold: 32 << 20,
-  trim_threshold: 64 << 20,
-  hugetlb: 1,
-  top_pad: 4 << 20,
-})
-  .map(([name, value]) => `glibc.malloc.${name}=${value}`)
+/** glibc's defaults hand memory back after each module, only to fault it in again, and keep few freed blocks at hand. */
+const HEAP_SETTINGS = [
+  `mmap_threshold=${32 << 20}`,
+  `trim_threshold=${64 << 20}`,
+  `top_pad=${4 << 20}`,
+  "hugetlb=1",
+  "tcache_count=32",
+  "mxfast=0",
+]
+  .map((setting) => `glibc.malloc.${setting}`)
   .join(":");
 
 const MAX_REPLY_SIZE = 2 ** 31;
