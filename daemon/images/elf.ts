@@ -31,11 +31,19 @@ export function isForGpu(start: Buffer): boolean {
   return machineOf(start) === Machine.amdgpu || machineOf(start) === Machine.cuda;
 }
 
+export const ELF_HEADER_SIZE = 64;
+
+/** From the header of a 64-bit little-endian file. */
+export function sectionTableOf(header: Buffer): { offset: number; size: number } {
+  return { offset: readU64(header, 40), size: header.readUInt16LE(58) * header.readUInt16LE(60) };
+}
+
 /** A host program needs no section table to run, and `sstrip` and packers remove it. */
 export function lacksSectionTable(range: Range): boolean {
-  const header = readStart(range, 48);
+  const header = readStart(range, ELF_HEADER_SIZE);
   const isHost = machineOf(header) === Machine.x86_64 || machineOf(header) === Machine.aarch64;
-  return isHost && header.length === 48 && readU64(header, 40) === 0 && header.readUInt16LE(16) !== ElfType.core;
+  if (!isHost || header.length < ELF_HEADER_SIZE) return false;
+  return sectionTableOf(header).offset === 0 && header.readUInt16LE(16) !== ElfType.core;
 }
 
 function amdArch({ flags, abiVersion }: Elf): string {

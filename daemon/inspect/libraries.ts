@@ -6,12 +6,12 @@ import { readElfHeader } from "../images/elf.js";
 import { withOpenFile } from "../images/walk.js";
 import { getOrCreate, groupBy, required, unique } from "../system/collections.js";
 import { FileMemo } from "../system/file-memo.js";
-import { findProgram, inFolder, isFile, realPathIfAny } from "../system/files.js";
+import { findProgram, inFolder, isFile, realPathIfAny, realPathOf } from "../system/files.js";
 import { fingerprintOf } from "../system/fingerprint.js";
 import { runTool, type Surroundings } from "../system/processes.js";
 import { inSlice } from "../system/slices.js";
 import { type Listing, listingsOf } from "./listing.js";
-import { type NamedFile, realPathOf } from "./paths.js";
+import type { NamedFile } from "./paths.js";
 
 interface Library extends NamedFile {
   readonly realPath: string;

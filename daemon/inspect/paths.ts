@@ -3,7 +3,7 @@ import { dirname, normalize } from "node:path";
 import { SIEVE } from "../images/sieve.js";
 import { addon } from "../system/addon.js";
 import { describeError, UserError } from "../system/errors.js";
-import { inFolder, isFile, realPathIfAny, statIfAny } from "../system/files.js";
+import { inFolder, isFile, realPathOf, statIfAny } from "../system/files.js";
 import { pooled } from "../system/pool.js";
 import { compareText } from "../system/text.js";
 import { withStopFlag } from "./stop-flag.js";
@@ -40,11 +40,6 @@ export function resolveUserPath(cwd: string, name: string): string {
   const path = inFolder(cwd, name);
   if (leadsToOwnProcess(path)) throw new UserError(`${name}: only the calling process can open it; use a file`);
   return path;
-}
-
-/** A path that leads nowhere stays as it is, and its reader reports it. */
-export function realPathOf(path: string): string {
-  return realPathIfAny(path) ?? path;
 }
 
 /** Keeps a folder's files together. */

@@ -6,7 +6,7 @@ import { hasOption, type LinkerLine, withTrueFlavour } from "../inputs/linker-li
 import { type InputFile, type ResolvedInputs, resolveInputs } from "../inputs/resolve.js";
 import { unique } from "../system/collections.js";
 import { InputChanged, UserError } from "../system/errors.js";
-import { realPathIfAny } from "../system/files.js";
+import { realPathOf } from "../system/files.js";
 import { findChanged } from "../system/fingerprint.js";
 import type { FinishedImage } from "../wrap/bundles.js";
 import { isWrappedKind, type WrappedKind } from "../wrap/registration-source.js";
@@ -60,7 +60,7 @@ export async function planDeviceLinks(request: LinkRequest): Promise<DevicePlan>
 /** The host linker reads the objects long after we did, and must not pair new host code with old device code. */
 export function verifyInputsUnchanged({ carriers }: DevicePlan, output: string): void {
   // `-r a.o b.o -o a.o` changes an input itself, and a second link would add b.o again.
-  const isOutput = (path: string): boolean => realPathIfAny(path) === (realPathIfAny(output) ?? output);
+  const isOutput = (path: string): boolean => realPathOf(path) === realPathOf(output);
   const changed = [...findChanged(carriers.flatMap(({ fingerprints }) => fingerprints))].find(
     ({ path }) => !isOutput(path),
   );

@@ -32,6 +32,11 @@ export function realPathIfAny(path: string): string | undefined {
   return statIfAny(path) && fs.realpathSync.native(path);
 }
 
+/** A path that leads nowhere stays as it is, and its reader reports it. */
+export function realPathOf(path: string): string {
+  return realPathIfAny(path) ?? path;
+}
+
 export function findProgram(name: string, folders: readonly string[]): string | undefined {
   return folders
     .map((folder) => `${folder}/${name}`)
