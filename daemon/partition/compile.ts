@@ -37,7 +37,7 @@ export interface Compiler<Shop = Workshop> {
 /** A partition as plain data, which can cross to another machine. */
 export interface Task extends Pick<Recipe, "names" | "internalisedLate" | "mayBeIndirect"> {
   readonly text: Uint8Array;
-  /** The first lines of the text. */
+  /** The first lines of the text, and the module flags, which a target machine takes from its first module. */
   readonly target: readonly string[];
   readonly hasCode: boolean;
   readonly roots: readonly string[];
@@ -45,11 +45,14 @@ export interface Task extends Pick<Recipe, "names" | "internalisedLate" | "mayBe
 }
 
 export function taskOf(recipe: Recipe, text: Uint8Array): Task {
-  const { names, internalisedLate, mayBeIndirect, prologue, members, plan } = recipe;
+  const { names, internalisedLate, mayBeIndirect, prologue, notes, members, plan } = recipe;
   const roots = names.slice(0, plan.roots.length);
   return {
     ...{ text, names, internalisedLate, mayBeIndirect, roots },
-    target: prologue.split("\n", 3),
+    target: [
+      ...prologue.split("\n", 3),
+      ...notes.flatMap(([list, node]) => (list === "llvm.module.flags" ? node : [])),
+    ],
     hasCode: members.some(({ node, form }) => form !== "declaration" && node.entity.kind !== "variable"),
     kernels: roots.filter((_, position) => plan.roots[position]?.entity.kind === "kernel"),
   };
@@ -57,8 +60,8 @@ export function taskOf(recipe: Recipe, text: Uint8Array): Task {
 
 export type KeepStage = (extension: string, bytes: Uint8Array) => void;
 
-/** Compiling such a function changes options in the target machine, which would reach the next module. */
-const ALTERS_MACHINE = '-fp-math"="true"';
+/** A target machine keeps such options, and the addresses of what that list holds, for the next module. */
+const ALTERS_MACHINE = ['-fp-math"="true"', "@llvm.used = "];
 /** AMD's back end says this of an exported function that is apart from its kernels, which call copies of their own. */
 const LACKS_KERNEL = "local memory global used by non-kernel function";
 
@@ -85,7 +88,7 @@ function optimisingSteps(tasks: readonly Task[], options: CodeOptions): Step[] {
   const { cpu, optimisationLevel, backEndLevel: level } = options;
   const features = options.features.join(",");
   const machineOf = ({ text, target }: Task): string =>
-    asBuffer(text).includes(ALTERS_MACHINE) ? "" : JSON.stringify([target, cpu, features, level]);
+    ALTERS_MACHINE.some((mark) => asBuffer(text).includes(mark)) ? "" : JSON.stringify([target, cpu, features, level]);
   const run = (module: number, passes: string, internalise: readonly string[] = []): Step => {
     return { type: "optimise", module, internalise, passes };
   };
