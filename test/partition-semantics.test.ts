@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import type { Major } from "../scripts/toolchains.js";
 import { hostOpenMp } from "./support/languages.js";
 import { Project } from "./support/project.js";
@@ -116,6 +116,16 @@ test("a function that another file declares as an array has one address", async 
   });
 });
 
+test("a function has one address, whether it is an argument or is stored", async () => {
+  const library = `int (*volatile stored)(), (*volatile passed)();
+    extern "C" int forward() { return stored(); }
+    __attribute__((noinline)) void pass(int (*f)()) { passed = f; }`;
+  const declarations =
+    'extern int (*volatile stored)(), (*volatile passed)(); extern "C" int forward(); void pass(int (*)());';
+  const body = onDevice("stored = forward; pass(forward); v = stored == passed");
+  expect(await linkAndRun(library, declarations, body)).toMatchObject({ mode: "partitioned", outputs: ["1", "1"] });
+});
+
 test("functions that are put in .init_array by hand run in their order", async () => {
   const step = (n: number) => `static void step${n}() { trail = trail * 10 + ${n}; }
     __attribute__((used, section(".init_array"))) static void (*entry${n})() = step${n};\n`;
@@ -123,24 +133,91 @@ test("functions that are put in .init_array by hand run in their order", async (
   expect((await linkAndRun(library, "extern int trail;", onDevice("v = trail"))).outputs).toEqual(["12345", "12345"]);
 });
 
-test.each(["default", "hidden"])(
-  "a weak function of %s visibility yields to a static library's",
-  async (visibility) => {
-    const project = new Project(22, {
-      "library.cpp": "int base() { return 100; } int hook() { return 2; }",
-      "main.cpp": `extern "C" int printf(const char *, ...);
-      #pragma omp declare target
-      int base();
-      __attribute__((weak, visibility("${visibility}"))) int hook() { return 1; }
-      #pragma omp end declare target
-      int main() { int v = 0;\n${onDevice("v = base()")}${onDevice("v += hook()")}printf("%d", v); }`,
+test.each([
+  { earlier: "-DMARK=", later: "-DMARK= -mstack-alignment=64" },
+  { earlier: "-DMARK=__attribute__((retain,used))", later: "-DMARK=" },
+])("a code generator keeps nothing of $earlier for $later", async ({ earlier, later }) => {
+  const variables = Array.from({ length: 60 }, (_, index) => `MARK int variable${index} = ${index + 1};`).join("\n");
+  const project = new Project(22, {
+    "main.cpp": `#pragma omp declare target\n${variables}\nextern "C" int puts(const char *);\n#pragma omp end declare target
+      int main() { int v = 0;\n${onDevice('puts("text")')}}`,
+  });
+  project.env.OFFLINK_JOBS = "1";
+  const link = [...hostOpenMp("-O2 -foffload-lto").link, "main.o"];
+  for (const flags of [earlier, later]) {
+    await project.compile(hostOpenMp(`-O2 -foffload-lto ${flags}`).compile, "main.cpp");
+    expect((await project.link(...link, "-o app")).targets[0].mode).toBe("partitioned");
+  }
+  await project.linkWith({ env: { OFFLINK_CACHE_DIR: `${project.cache}2`, OFFLINK_DAEMON: "0" } }, ...link, "-o cold");
+  expect(project.read("cold").equals(project.read("app"))).toBe(true);
+});
+
+/** `members` are machine code, which the host triple's device link takes from a static library too. */
+async function runWithStaticLibrary(members: string[], device: string, body: string, flags = "") {
+  const sources = Object.fromEntries(members.map((text, index) => [`member${index}.cpp`, text]));
+  const project = new Project(22, {
+    ...sources,
+    "main.cpp": `extern "C" int printf(const char *, ...);
+      #pragma omp declare target\n${device}\n#pragma omp end declare target
+      int main() { int v = 0;\n${body}printf("%d", v); }`,
+  });
+  const { compile, link } = hostOpenMp(`-O2 -foffload-lto ${flags}`);
+  await project.compile(compile, "main.cpp");
+  await project.run("llvm-ar rc library.a", await project.compile(["-O2 -fPIC"], ...Object.keys(sources)));
+  const [target] = (await project.link(...link, "-fuse-ld=lld main.o library.a -o app")).targets;
+  await project.linkStock(...link, "-fuse-ld=lld main.o library.a -o stock");
+  return { ...target, outputs: [await project.run("./app"), await project.run("./stock")] };
+}
+
+const partitioned = (output: string) => ({ mode: "partitioned", outputs: [output, output] });
+
+describe("with a static library", () => {
+  const strongHook = "int base() { return 100; } int hook() { return 2; }";
+  const callBoth = onDevice("v = base()") + onDevice("v += hook()");
+
+  describe.each(["-fvisibility=default", "-fvisibility=hidden"])("%s", (flags) => {
+    test("a weak function yields to the library's", async () => {
+      const device = "int base(); __attribute__((weak)) int hook() { return 1; }";
+      expect(await runWithStaticLibrary([strongHook], device, callBoth, flags)).toMatchObject(partitioned("102"));
     });
-    const { compile, link } = hostOpenMp("-O2 -foffload-lto");
-    await project.compile(compile, "main.cpp");
-    await project.run("llvm-ar rc library.a", await project.compile(["-O2 -fPIC"], "library.cpp"));
-    const [target] = (await project.link(...link, "-fuse-ld=lld main.o library.a -o app")).targets;
-    await project.linkStock(...link, "-fuse-ld=lld main.o library.a -o stock");
-    expect(target.mode).toBe("partitioned");
-    expect([await project.run("./app"), await project.run("./stock")]).toEqual(["102", "102"]);
-  },
-);
+
+    test("the library's weak symbols yield to the program's", async () => {
+      const member = `#define WEAK __attribute__((weak))
+        WEAK int hook() { return 1; } WEAK int optional(); WEAK int level = 1;
+        int base() { return 100 * hook() + 10 * (optional ? optional() : 1) + level; }`;
+      const device = "int base(); int hook() { return 2; } int optional() { return 3; } int level = 4;";
+      const result = await runWithStaticLibrary([member], device, onDevice("v = base()"), flags);
+      expect(result).toMatchObject(partitioned("234"));
+    });
+
+    test("a function has the address that the library sees", async () => {
+      const member = `int plain(), aliased(); inline int inlined() { return 3; }
+        int which(int (*f)()) { return f == plain ? 1 : f == aliased ? 2 : f == inlined ? 3 : 0; }`;
+      const device = `int which(int (*)()); int plain() { return 1; } inline int inlined() { return 3; }
+        extern "C" int real() { return 2; } int aliased() __attribute__((alias("real")));`;
+      const body = ["plain", "real", "inlined"].map((name) => onDevice(`v = 10 * v + which(${name})`)).join("");
+      expect(await runWithStaticLibrary([member], device, body, flags)).toMatchObject(partitioned("123"));
+    });
+  });
+
+  test("a member is taken, and its constructor runs, though the optimiser removes the only call of it", async () => {
+    const members = [
+      "int plugins; int count() { return plugins; }",
+      "extern int plugins; static int enrolled = ++plugins; void trace() {}",
+    ];
+    const device = "int count(); void trace(); bool isTracing() { return false; }";
+    const body = onDevice("if (isTracing()) trace(); v = count()");
+    // The call then lasts until the link, as it would if the answer were in another file.
+    const result = await runWithStaticLibrary(members, device, body, "-Xclang -disable-llvm-passes");
+    expect(result).toMatchObject(partitioned("1"));
+  });
+
+  test("a weak alias makes the link whole, and yields to the library's function", async () => {
+    const device = `int base(); extern "C" int fallback() { return 1; }
+      int hook() __attribute__((weak, alias("fallback")));`;
+    expect(await runWithStaticLibrary([strongHook], device, callBoth)).toMatchObject({
+      wholeProgramReason: expect.stringContaining("_Z4hookv is a weak alias"),
+      outputs: ["102", "102"],
+    });
+  });
+});

@@ -56,12 +56,12 @@ export class FinalLink {
     }
   }
 
-  run(objects: readonly Pieces[]): Promise<LinkedImage> {
+  run(objects: readonly Pieces[], wanted: readonly string[]): Promise<LinkedImage> {
     const size = totalSize(objects.flat());
     return this.shop.lane.run(
       { cost: size, memory: (50 << 20) + 4 * size },
       async () =>
-        (await this.runEarlyLinker(objects)) ?? Workbench.use(this.shop, (bench) => this.runOn(bench, objects)),
+        (await this.runEarlyLinker(objects)) ?? Workbench.use(this.shop, (bench) => this.runOn(bench, objects, wanted)),
     );
   }
 
@@ -74,7 +74,7 @@ export class FinalLink {
     return { bytes, output: "" };
   }
 
-  private async runOn(bench: Workbench, objects: readonly Pieces[]): Promise<LinkedImage> {
+  private async runOn(bench: Workbench, objects: readonly Pieces[], wanted: readonly string[]): Promise<LinkedImage> {
     const { argv, command } = this;
     const extension = command.cuda ? "cubin" : "o";
     const machineCode = await bench.extract(this.inputs, ({ format }) => format !== "bitcode", extension);
@@ -92,7 +92,8 @@ export class FinalLink {
         bench.write("partitions.a", writeWholeArchive(objects)),
         "--no-whole-archive",
       ];
-      await bench.run(withFiles(argv, [...archive, ...machineCode], bench.path("image")));
+      const demands = wanted.map((name) => `--undefined=${name}`);
+      await bench.run(withFiles(argv, [...demands, ...archive, ...machineCode], bench.path("image")));
     }
     return { bytes: bench.read("image"), output: bench.output };
   }

@@ -56,5 +56,7 @@ export function readCodeOptions({ line, family }: DeviceCommand, toolchain: Tool
     options.backEndLevel = isLld ? Math.max(2, options.optimisationLevel) : options.optimisationLevel;
   // Of all the linkers, clang-nvlink-wrapper alone leaves this vectoriser off.
   if (family === "nvptx" && !toolchain.hasLtoInWrapper) options.llvmOptions.unshift("-vectorize-slp=false");
+  // That step would give a second address to each function that a partition defines and passes as an argument.
+  if (family === "host") options.llvmOptions.unshift("-openmp-opt-disable-internalization");
   return options;
 }

@@ -22,6 +22,8 @@ export interface Part extends Omit<CompiledObject, "needs"> {
 export interface PartitionSet {
   readonly parts: readonly Part[];
   readonly sharedKernels: readonly string[];
+  /** Symbols for which the link takes members of static libraries. */
+  readonly wanted: readonly string[];
 }
 
 export interface Lookup {
@@ -41,12 +43,17 @@ export interface NewPartitionSet {
 
 const HASH = new RegExp(`[0-9a-f]{${MIN_UNIT_ID_LENGTH},}`, "g");
 
-function renamed({ parts, sharedKernels }: PartitionSet, from: readonly string[], to: readonly string[]): PartitionSet {
+function renamed(
+  { parts, sharedKernels, wanted }: PartitionSet,
+  from: readonly string[],
+  to: readonly string[],
+): PartitionSet {
   const ours = new Map(from.map((id, index) => [id, required(to[index])]));
   const rename = (name: string): string => name.replace(HASH, (id) => ours.get(id) ?? id);
   return {
     parts: parts.map((part) => ({ ...part, realNames: part.realNames.map(rename) })),
     sharedKernels: sharedKernels.map(rename),
+    wanted,
   };
 }
 

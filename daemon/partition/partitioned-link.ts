@@ -20,7 +20,7 @@ import { FinalLink } from "./final-link.js";
 import { finishObject } from "./finish-object.js";
 import { renderPartition, renderPartitionInPool } from "./ir/render.js";
 import { type Layout, obtainLayout } from "./layout.js";
-import { withLibraryMembers } from "./libraries.js";
+import { readStaticLibraries, withLibraryMembers } from "./libraries.js";
 import { ModuleLoader } from "./modules.js";
 import { withRealNames } from "./names.js";
 import { readCodeOptions } from "./options.js";
@@ -121,9 +121,13 @@ export class PartitionedLink {
     const identity = [shop.toolchain.major, job.dependencies.identity];
     const lookup = { inputs, identity, loader, shop, target };
     this.finalLink.prepare();
-    const { parts, sharedKernels, isDownloaded } = await obtainPartitionSet(lookup, () => this.compileAll());
+    const { parts, sharedKernels, wanted, isDownloaded } = await obtainPartitionSet(lookup, () => this.compileAll());
     if (isDownloaded) job.effort.downloadedCount = parts.length;
-    const link = (): Promise<LinkedImage> => this.finalLink.run(parts.map((part) => this.finish(part)));
+    const link = (): Promise<LinkedImage> =>
+      this.finalLink.run(
+        parts.map((part) => this.finish(part)),
+        wanted,
+      );
     const image = await shop.timeline.step("link partitions", link, target);
     const warnings = parts.map((part) => withRealNames(part.warnings, part.realNames)).join("");
     return { bytes: image.bytes, output: warnings + image.output, partitionCount: parts.length, sharedKernels };
@@ -137,7 +141,8 @@ export class PartitionedLink {
     }));
     const shared = partitions.find(({ recipe }) => recipe.plan.isShared)?.recipe.plan.roots ?? [];
     const sharedKernels = shared.flatMap(({ entity }) => (entity.kind === "kernel" ? realName(entity.name) : []));
-    return { set: { parts, sharedKernels }, compiledNames: () => partitions.flatMap(({ recipe }) => recipe.names) };
+    const set = { parts, sharedKernels, wanted: program.wanted.map(realName) };
+    return { set, compiledNames: () => partitions.flatMap(({ recipe }) => recipe.names) };
   }
 
   private async findLayout(): Promise<Layout> {
@@ -148,7 +153,9 @@ export class PartitionedLink {
   }
 
   private async readInputs(): Promise<ProgramInput[]> {
-    return allInOrder(
+    const { command, dependencies } = this.job;
+    const libraries = readStaticLibraries(command.family === "host" ? dependencies.libraries : []);
+    const own = allInOrder(
       this.inputs.map(async (input): Promise<ProgramInput> => {
         const { label, format, digest, location } = input;
         if (format === "bitcode") return { label, summary: await this.loader.summaryOf(input) };
@@ -156,6 +163,7 @@ export class PartitionedLink {
         return { label, symbols: required(readSymbols(rangeOf(await readImageInPool({ digest, location })))) };
       }),
     );
+    return (await allInOrder([own, libraries])).flat();
   }
 
   private async obtain(recipe: Recipe): Promise<Compiled> {

@@ -1,7 +1,7 @@
 /** Resolves the symbols of one target's modules as a linker would, and says what each definition is to a partition. */
 
 import type { LinkerSymbol } from "../images/symbols.js";
-import { required } from "../system/collections.js";
+import { required, unique } from "../system/collections.js";
 import { NeedsWholeProgram } from "../system/errors.js";
 import type { Family } from "../targets/target.js";
 import { type Entity, isLocal, type ModuleSummary, type Structor } from "./ir/module.js";
@@ -10,6 +10,8 @@ export type ProgramInput = { readonly label: string } & (
   | { readonly summary: ModuleSummary }
   /** Machine code, such as a cubin, which is linked as it is. */
   | { readonly symbols: readonly LinkerSymbol[] }
+  /** A static library of machine code, with the names that any of its members defines or uses. */
+  | { readonly mentions: ReadonlySet<string> }
 );
 
 const NONE: readonly Node[] = [];
@@ -62,6 +64,8 @@ export interface Program {
   readonly structors: readonly (Pick<Structor, "list" | "priority"> & { readonly node: Node })[];
   /** All that the roots and structors reach. */
   readonly live: readonly Node[];
+  /** A linker takes a library's members for these before LTO, even if no use of them is left after it. */
+  readonly wanted: readonly string[];
 }
 
 interface Winner {
@@ -156,6 +160,10 @@ class Resolution {
     return this.winners.get(name)?.node;
   }
 
+  isUndefined({ entity }: Node): boolean {
+    return !isLocal(entity) && !this.winners.has(entity.name);
+  }
+
   /** The node that a use of `node` in its own module leads to. */
   resolve(node: Node): Node {
     if (isLocal(node.entity)) return node;
@@ -188,9 +196,22 @@ class Resolution {
   }
 }
 
-function findRoots(resolution: Resolution, inputs: readonly ProgramInput[], family: Family): Node[] {
+/** Each module's mentions of the symbols that a static library has too. */
+function findMetByLibraries(resolution: Resolution, inputs: readonly ProgramInput[]): Node[] {
+  const libraries = inputs.flatMap((input) => ("mentions" in input ? [input.mentions] : []));
+  const isMet = ({ entity }: Node): boolean => !isLocal(entity) && libraries.some((names) => names.has(entity.name));
+  return libraries.length > 0 ? resolution.modules.flat().filter(isMet) : [];
+}
+
+function findRoots(
+  resolution: Resolution,
+  inputs: readonly ProgramInput[],
+  met: readonly Node[],
+  family: Family,
+): Node[] {
   const nodes = resolution.modules.flat();
-  const kept = new Set<Node>();
+  // Without them, a library would get its own weak definition, or null for a weak use.
+  const kept = new Set(met.filter(({ entity }) => !isOmittable(entity)).map((node) => resolution.resolve(node)));
   for (const node of nodes) {
     const target = resolution.resolve(node);
     // An ELF linker takes the narrowest visibility that any mention has. NVIDIA's looks at the definition.
@@ -264,6 +285,18 @@ function connect(starts: readonly Node[], resolution: Resolution): Node[] {
   return [...live];
 }
 
+/** The program takes addresses only in the shared partition, so that is where a library must find such a function. */
+function markSharedAddresses(met: readonly Node[], live: readonly Node[]): void {
+  if (met.length === 0) return;
+  const functionOf = (node: Node): Node => (node.entity.kind === "alias" && node.uses[1]) || node;
+  const addressedBy = ({ entity, uses }: Node): Node[] => {
+    const indexes = new Set(entity.addressed);
+    return uses.filter((_, at) => indexes.has(entity.definition?.symbols[at] ?? -1));
+  };
+  const addressed = new Set(live.flatMap((node) => (node.isIndirect ? addressedBy(node).map(functionOf) : [])));
+  for (const node of met) if (isCopiedCode(node) && addressed.has(functionOf(node))) node.isUsedByMachineCode = true;
+}
+
 function markFunctionHolders(live: readonly Node[]): void {
   const variables = live.filter(({ entity }) => entity.kind === "variable");
   const users = new Map(variables.map((node): [Node, Node[]] => [node, []]));
@@ -279,9 +312,10 @@ export function resolveProgram(inputs: readonly ProgramInput[], family: Family):
   const resolution = new Resolution();
   for (const input of inputs) {
     if ("summary" in input) resolution.addModule(input.summary, input.label);
-    else resolution.addMachineCode(input.symbols, input.label);
+    else resolution.addMachineCode("symbols" in input ? input.symbols : [], input.label);
   }
-  const roots = findRoots(resolution, inputs, family);
+  const met = findMetByLibraries(resolution, inputs);
+  const roots = findRoots(resolution, inputs, met, family);
   const structors = inputs.flatMap((input, position) => {
     const nodes = required(resolution.modules[position]);
     return ("summary" in input ? input.summary.structors : [])
@@ -294,11 +328,14 @@ export function resolveProgram(inputs: readonly ProgramInput[], family: Family):
   });
   const live = connect([...roots, ...structors.map(({ node }) => node)], resolution);
   markFunctionHolders(live);
+  markSharedAddresses(met, live);
+  const wanted = met.filter((node) => resolution.isUndefined(node) && node.entity.linkage !== "extern_weak");
   return {
     family,
     summaries: inputs.flatMap((input) => ("summary" in input ? input.summary : [])),
     roots,
     structors,
     live,
+    wanted: unique(wanted.map(({ entity }) => entity.name)),
   };
 }
