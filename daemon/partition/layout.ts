@@ -1,6 +1,6 @@
 /** All that can be planned before anything is compiled: where each root starts out, and the recipes of the first round. */
 
-import { haveSameItems, required } from "../system/collections.js";
+import { haveSameItems } from "../system/collections.js";
 import { inSlice, mapInSlices } from "../system/slices.js";
 import type { Family } from "../targets/target.js";
 import { markRepeated } from "./contents.js";
@@ -9,6 +9,7 @@ import { type Header, mergeHeaders } from "./header.js";
 import { isSharedMemory, type Node, type Program, type ProgramInput, resolveProgram } from "./program.js";
 import { type Recipe, writeRecipe } from "./recipe.js";
 import { withUnchangedNodes } from "./unchanged.js";
+import { withAllUsers } from "./users.js";
 
 /** It is never changed, so several links may use one. */
 export interface Layout {
@@ -32,15 +33,9 @@ function isCode({ entity }: Node): boolean {
 
 /** The nodes from which one of `seeds` can be reached by way of nodes that pass `isLink`, and of no kernel. */
 function callersOf(seeds: readonly Node[], program: Program, isLink: (node: Node) => boolean): Set<Node> {
-  const callers = new Set(seeds);
-  if (callers.size === 0) return callers;
-  const users = new Map(program.live.map((node): [Node, Node[]] => [node, []]));
-  for (const node of program.live.filter(isLink)) for (const used of node.uses) users.get(used)?.push(node);
-  // The set grows on the way.
-  for (const node of callers) {
-    if (node.entity.kind !== "kernel") for (const user of required(users.get(node))) callers.add(user);
-  }
-  return callers;
+  return withAllUsers(seeds, program.live.filter(isLink), ({ uses }) =>
+    uses.filter(({ entity }) => entity.kind !== "kernel"),
+  );
 }
 
 function findBoundCode(program: Program, isOptimised: boolean): Set<Node> {

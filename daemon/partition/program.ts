@@ -5,6 +5,7 @@ import { required, unique } from "../system/collections.js";
 import { NeedsWholeProgram } from "../system/errors.js";
 import type { Family } from "../targets/target.js";
 import { type Entity, isLocal, type ModuleSummary, type Structor } from "./ir/module.js";
+import { withAllUsers } from "./users.js";
 
 export type ProgramInput = { readonly label: string } & (
   | { readonly summary: ModuleSummary }
@@ -45,14 +46,6 @@ export class Node {
     readonly summary: ModuleSummary,
   ) {
     this.isHidden = entity.visibility === "hidden";
-  }
-
-  /** Every boolean above, for comparing. */
-  get flags(): number {
-    const { isDefined, isExported, isUsedByMachineCode, isDefinedByMachineCode } = this;
-    const { isHidden, isIndirect, holdsFunction, isRepeated } = this;
-    const linkage = +isDefined + 2 * +isExported + 4 * +isUsedByMachineCode + 8 * +isDefinedByMachineCode;
-    return linkage + 16 * +isHidden + 32 * +isIndirect + 64 * +holdsFunction + 128 * +isRepeated;
   }
 }
 
@@ -299,13 +292,8 @@ function markSharedAddresses(met: readonly Node[], live: readonly Node[]): void 
 
 function markFunctionHolders(live: readonly Node[]): void {
   const variables = live.filter(({ entity }) => entity.kind === "variable");
-  const users = new Map(variables.map((node): [Node, Node[]] => [node, []]));
-  for (const node of variables) for (const used of node.uses) users.get(used)?.push(node);
-  const holders = new Set(variables.filter((node) => node.isIndirect));
-  for (const node of holders) {
-    node.holdsFunction = true;
-    for (const user of required(users.get(node))) holders.add(user);
-  }
+  const direct = variables.filter((node) => node.isIndirect);
+  for (const node of withAllUsers(direct, variables, ({ uses }) => uses)) node.holdsFunction = true;
 }
 
 export function resolveProgram(inputs: readonly ProgramInput[], family: Family): Program {

@@ -3,16 +3,26 @@
  * all that it reaches are as they were, so whatever was worked out from it can be remembered by identity.
  */
 
-import { getOrCreate } from "../system/collections.js";
 import type { Node, Program } from "./program.js";
+import { withAllUsers } from "./users.js";
 
 function areInSamePlaces(a: readonly Node[], b: readonly Node[]): boolean {
   return a.length === b.length && a.every(({ input, index }, at) => input === b[at]?.input && index === b[at].index);
 }
 
+/** Whichever booleans a node has, so that a new one cannot be left out. */
+function haveSameFlags(node: Node, old: Node): boolean {
+  for (const name in node) {
+    const value = node[name as keyof Node];
+    if (typeof value === "boolean" && value !== old[name as keyof Node]) return false;
+  }
+  return true;
+}
+
 function isAlike(node: Node, old: Node | undefined): boolean {
   return (
-    node.flags === old?.flags &&
+    old !== undefined &&
+    haveSameFlags(node, old) &&
     node.kernel?.input === old.kernel?.input &&
     node.kernel?.index === old.kernel?.index &&
     areInSamePlaces(node.uses, old.uses) &&
@@ -20,19 +30,8 @@ function isAlike(node: Node, old: Node | undefined): boolean {
   );
 }
 
-function findChanged({ live }: Program, oldNodeOf: (node: Node) => Node | undefined): Set<Node> {
-  const changed = new Set(live.filter((node) => !isAlike(node, oldNodeOf(node))));
-  const holders = new Map<Node, Node[]>();
-  for (const node of live) {
-    if (changed.has(node)) continue;
-    const hold = (held: Node): unknown => getOrCreate(holders, held, () => []).push(node);
-    node.uses.forEach(hold);
-    node.companions.forEach(hold);
-    if (node.kernel) hold(node.kernel);
-  }
-  // The set grows on the way.
-  for (const node of changed) for (const holder of holders.get(node) ?? []) changed.add(holder);
-  return changed;
+function heldBy({ uses, companions, kernel }: Node): readonly Node[] {
+  return kernel || companions.length > 0 ? uses.concat(companions, kernel ?? []) : uses;
 }
 
 /** Uses `program` up, and leaves `previous` as it is. */
@@ -43,7 +42,8 @@ export function withUnchangedNodes(program: Program, previous: Program): Program
     const old = oldNodes.get(entity);
     return old?.input === input ? old : undefined;
   };
-  const changed = findChanged(program, oldNodeOf);
+  const unlike = program.live.filter((node) => !isAlike(node, oldNodeOf(node)));
+  const changed = withAllUsers(unlike, program.live, heldBy);
   const carry = (node: Node): Node => (!changed.has(node) && oldNodeOf(node)) || node;
 
   for (const node of changed) {

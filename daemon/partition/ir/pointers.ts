@@ -3,6 +3,7 @@
 import { asBuffer } from "../../system/bytes.js";
 import { getOrCreate } from "../../system/collections.js";
 import { pooled } from "../../system/pool.js";
+import { withAllUsers } from "../users.js";
 import { type Global, parseGlobal } from "./globals.js";
 import { type ModuleLines, REFERENCE, splitModule } from "./syntax.js";
 
@@ -41,21 +42,20 @@ function findIndirectRoots(text: Uint8Array, roots: readonly string[], kernels: 
   const lines = splitModule(asBuffer(text).toString("latin1"));
   const globals = new Map(lines.globals.map(parseGlobal).map((global) => [global.reference, global]));
   const [isHost, kernelNames] = [isForHost(lines), new Set(kernels)];
-  const users = new Map<Global, Global[]>();
+  const uses = new Map<Global, Global[]>();
   const tainted = new Set<Global>();
   for (const global of globals.values()) {
     if (callsIndirectly(global)) tainted.add(global);
     for (const { 0: reference, index } of global.definition?.matchAll(REFERENCE) ?? []) {
       const used = globals.get(reference);
       if (!used?.definition) continue;
-      getOrCreate(users, used, () => []).push(global);
+      getOrCreate(uses, global, () => []).push(used);
       const isCopy = !kernelNames.has(used.facts.name);
       if (isCopy && takesAddress(global, used, index + reference.length, isHost)) tainted.add(global);
     }
   }
-  // The set grows on the way.
-  for (const global of tainted) for (const user of users.get(global) ?? []) tainted.add(user);
-  const names = new Set([...tainted].map(({ facts }) => facts.name));
+  const reaching = withAllUsers(tainted, globals.values(), (global) => uses.get(global) ?? []);
+  const names = new Set([...reaching].map(({ facts }) => facts.name));
   return roots.flatMap((name, index) => (names.has(name) ? index : []));
 }
 
