@@ -101,3 +101,29 @@ describe.each(MAJORS)("OpenMP offload to the host on LLVM %i", (major) => {
     expect(await project.run("./app")).toBe("1 43 15 95 25\n");
   });
 });
+
+test.each([
+  ["bfd", "-fuse-ld=lld"],
+  ["lld", "-fuse-ld=bfd"],
+  ["lld", "--ld-path=/usr/bin/ld.bfd"],
+])("with %s for the host, %s chooses the device's linker", async (hostLinker, choice) => {
+  const project = new Project(22, {
+    "main.cpp": `#include <cstdio>
+      int main() {
+        int v = 6;
+        #pragma omp target map(tofrom : v)
+        v *= 7;
+        printf("%d", v);
+      }`,
+  });
+  const { compile, link } = hostOpenMp("-O2 -foffload-lto");
+  await project.compile(compile, "main.cpp");
+  const { targets } = await project.link(
+    ...link,
+    `-fuse-ld=${hostLinker} -Wl,--device-compiler=${choice} main.o -o app`,
+  );
+  expect(targets).toMatchObject([{ mode: "partitioned" }]);
+  expect(await project.run("./app")).toBe("42");
+  await project.offlink("extract app -o image");
+  expect(project.read("image").includes("Linker: ")).toBe(choice.endsWith("lld"));
+});

@@ -84,8 +84,19 @@ function olderLtoArguments({ target, inputs }: DeviceGroup, options: DeviceOptio
   );
 }
 
-/** Code for the host's own triple is linked by the host's linker, and may call into any of its libraries. */
-function hostTripleArguments(target: Target, { line, inputs, triple = target.triple }: HostLink): string[] {
+/** The host's linker, unless the user has named another for the device. */
+function linkerChoice({ linker, flavour }: LinkerLine, compilerArgs: readonly string[]): string[] {
+  const namesAnother = (arg: string): boolean => {
+    const [option, name = ""] = splitOnce(arg, "=");
+    return (option === "-fuse-ld" || option === "--ld-path") && !linker.endsWith(name);
+  };
+  if (compilerArgs.some(namesAnother)) return [];
+  return [...(linker ? [`--ld-path=${linker}`] : []), ...(flavour === "lld" ? ["-fuse-ld=lld"] : [])];
+}
+
+/** Code for the host's own triple may call into any of the host's libraries. */
+function hostTripleArguments(target: Target, host: HostLink, compilerArgs: readonly string[]): string[] {
+  const { line, inputs, triple = target.triple } = host;
   const always = ["-Wl,-Bsymbolic", "-shared"];
   if (cpuOf(triple) !== cpuOf(target.triple)) return always;
   const libraries = new Set(
@@ -99,8 +110,7 @@ function hostTripleArguments(target: Target, { line, inputs, triple = target.tri
   });
   return [
     ...always,
-    ...(line.linker ? [`--ld-path=${line.linker}`] : []),
-    ...(line.flavour === "lld" ? ["-fuse-ld=lld"] : []),
+    ...linkerChoice(line, compilerArgs),
     ...valuesOf(line, "sysroot").map((sysroot) => `--sysroot=${sysroot}`),
     ...searching,
     "-Wl,-Bdynamic",
@@ -117,7 +127,7 @@ export function clangArguments(group: DeviceGroup, options: DeviceOptions, host:
   const relayed = argumentsFor(target, options.linkerArgs);
   const { llvmOptions, others: linkerArgs } = isHost ? withoutMllvm(relayed) : { llvmOptions: [], others: relayed };
   const ltoOptions = [...options.llvmOptions, ...llvmOptions].map((option) => `--plugin-opt=${option}`);
-  const emitBitcode = isHost && host.line.flavour !== "lld" ? "--plugin-opt=emit-llvm" : "--lto-emit-llvm";
+  const emitBitcode = isHost ? "--plugin-opt=emit-llvm" : "--lto-emit-llvm";
   const { hasLtoInWrapper, hasOptLevelOption } = release;
   const wantsLtoFlag = family === "nvptx" ? hasOptLevelOption && !hasLtoInWrapper : hasLto;
   const sideOutputPrefix = `${outputOf(host.line)}.${cpuOf(target.triple)}.${target.arch}.img.`;
@@ -130,7 +140,7 @@ export function clangArguments(group: DeviceGroup, options: DeviceOptions, host:
     ...(family === "nvptx" ? [] : ["-Wl,--no-undefined"]),
     // For an assembly file, LLVM 19's clang also tells how it would run ptxas.
     ...(hasLtoInWrapper && family === "nvptx" ? ["-x", "assembler", PROBE_INPUT, "-x", "none"] : [PROBE_INPUT]),
-    ...(isHost ? hostTripleArguments(target, host) : []),
+    ...(isHost ? hostTripleArguments(target, host, compilerArgs) : []),
     ...(family === "nvptx" && options.cudaPath ? [`--cuda-path=${options.cudaPath}`] : []),
     ...forLinker(options.embedsBitcode && hasLto ? [emitBitcode] : []),
     ...(hasOptLevelOption ? optLevelArguments(options, family) : []),
